@@ -1,10 +1,8 @@
 package io.gradwire.experiments.simulation;
 
 import io.gradwire.cli.common.FlagChecks;
-import io.gradwire.experiments.simulation.collectives.FaultSimulation;
-import io.gradwire.experiments.simulation.server.ServerSimulation;
+import io.gradwire.experiments.simulation.FaultSimulation.ScheduleResult;
 import java.io.PrintWriter;
-import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.TreeMap;
@@ -24,18 +22,6 @@ import picocli.CommandLine.Spec;
 public final class SimulateCommand implements Callable<Integer> {
   private static final int BATCH = 5000;
   private static final int MAX_LISTED = 10;
-
-  /**
-   * The result of one simulated schedule. For collectives, {@code work} counts rounds and {@code
-   * changes} counts views. For the server they count acknowledged pushes and restarts.
-   */
-  private record ScheduleResult(
-      long seed,
-      @Nullable String violation,
-      @Nullable String stoppedBy,
-      long work,
-      long changes,
-      List<String> eventLog) {}
 
   @Spec CommandSpec spec;
 
@@ -61,39 +47,21 @@ public final class SimulateCommand implements Callable<Integer> {
       description = "Run one seed, and print its faults, changes of membership and errors.")
   @Nullable Long replay;
 
-  private boolean isServer() {
-    return protocol.equals("server");
-  }
-
-  private ScheduleResult run(long seed) {
-    if (isServer()) {
-      ServerSimulation.Run run = ServerSimulation.run(seed);
-      return new ScheduleResult(
-          seed, run.violation(), run.stoppedBy(), run.pushes(), run.restarts(), run.eventLog());
-    }
-    FaultSimulation.ScheduleResult scheduleResult = FaultSimulation.run(seed);
-    return new ScheduleResult(
-        seed,
-        scheduleResult.violation(),
-        scheduleResult.stoppedBy(),
-        scheduleResult.rounds(),
-        scheduleResult.views(),
-        scheduleResult.eventLog());
-  }
-
   @Override
   public Integer call() {
     FlagChecks.requireInRange("--schedules", schedules, 1, Integer.MAX_VALUE);
-    if (!isServer() && !protocol.equals("collectives")) {
+    boolean isServer = protocol.equals("server");
+    if (!isServer && !protocol.equals("collectives")) {
       throw new IllegalArgumentException(
           "--protocol is \"" + protocol + "\"; use collectives or server");
     }
+    FaultSimulation simulation = isServer ? FaultSimulation.SERVER : FaultSimulation.COLLECTIVES;
     // Silence the logs, which would report thousands of simulated evictions.
     System.setProperty("org.slf4j.simpleLogger.log.io.gradwire.internal", "off");
     System.setProperty("org.slf4j.simpleLogger.log.io.gradwire.server", "off");
     PrintWriter out = spec.commandLine().getOut();
     if (replay != null) {
-      ScheduleResult run = run(replay);
+      ScheduleResult run = simulation.run(replay);
       run.eventLog().forEach(out::println);
       return run.violation() == null ? 0 : 1;
     }
@@ -104,14 +72,17 @@ public final class SimulateCommand implements Callable<Integer> {
     for (long done = 0; done < schedules; ) {
       long next = Math.min(schedules, done + BATCH);
       for (ScheduleResult run :
-          LongStream.range(done, next).parallel().mapToObj(i -> run(firstSeed + i)).toList()) {
+          LongStream.range(done, next)
+              .parallel()
+              .mapToObj(i -> simulation.run(firstSeed + i))
+              .toList()) {
         work += run.work();
         changes += run.changes();
         if (run.violation() == null) {
           endings.merge(
               run.stoppedBy() != null
                   ? "stopped with an error, since " + run.stoppedBy()
-                  : isServer() ? "reached their end" : "reached their last round",
+                  : isServer ? "reached their end" : "reached their last round",
               1,
               Integer::sum);
         } else if (violations++ < MAX_LISTED) {
@@ -120,7 +91,7 @@ public final class SimulateCommand implements Callable<Integer> {
               "seed %d: %s; see it with %s--replay %d%n",
               run.seed(),
               run.violation(),
-              isServer() ? "--protocol server " : "",
+              isServer ? "--protocol server " : "",
               run.seed());
         }
       }
@@ -129,7 +100,7 @@ public final class SimulateCommand implements Callable<Integer> {
     }
     out.printf(
         Locale.ROOT,
-        isServer()
+        isServer
             ? "%,d schedules, with %,d acknowledged pushes and %,d restarts of servers%n"
             : "%,d schedules, with %,d rounds in %,d views%n",
         schedules,

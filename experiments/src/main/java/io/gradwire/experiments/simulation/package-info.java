@@ -1,6 +1,7 @@
 /**
- * The {@code simulate} command. The packages below hold the seeded fault simulations of collectives
- * and of parameter servers, and the simulated world that both run on.
+ * The {@code simulate} command, and the runner of a schedule; start at {@link FaultSimulation}. The
+ * packages below hold the simulated world, and the jobs of collectives and of parameter servers
+ * that run on it.
  */
 @NullMarked
 package io.gradwire.experiments.simulation;

@@ -1,5 +1,6 @@
 package io.gradwire.experiments.soak;
 
+import io.gradwire.experiments.invariants.RoundReport;
 import java.util.ArrayList;
 import java.util.EnumMap;
 import java.util.HashMap;

@@ -30,9 +30,13 @@ final class SoakCheckpointSaver implements CheckpointContents {
   SoakCheckpointSaver(Communicator communicator, GroupGradientReducer reducer, Path folders) {
     world = GroupCommunicator.of(communicator);
     this.reducer = reducer;
-    folder = CheckpointLossDetector.folderOf(folders, world.rank());
+    folder = folderOf(folders, world.rank());
     checkpointer = new GroupCheckpointer(ReplicaGroup.of(world), this, RunLineage.start(1, 1));
     reducer.countSaves(checkpointer.vote());
+  }
+
+  static Path folderOf(Path folders, int rank) {
+    return folders.resolve("rank-" + rank);
   }
 
   /**

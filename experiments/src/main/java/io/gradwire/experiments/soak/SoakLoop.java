@@ -7,6 +7,8 @@ import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.experiments.invariants.RoundReport;
+import io.gradwire.experiments.invariants.VerifiableSums;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
 import java.nio.ByteBuffer;

@@ -2,12 +2,17 @@ package io.gradwire.experiments.soak;
 
 import static io.gradwire.experiments.soak.SoakProcesses.COORDINATOR;
 
+import io.gradwire.experiments.invariants.CheckpointLossDetector;
+import io.gradwire.experiments.invariants.RoundReport;
 import io.gradwire.internal.membership.CoordinatorMessage;
 import io.gradwire.internal.membership.StatusQuery;
 import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.checkpoint.CheckpointFolder;
 import io.gradwire.transport.internal.trust.TrustConfig;
 import java.io.PrintWriter;
 import java.io.UncheckedIOException;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Comparator;
@@ -18,6 +23,7 @@ import java.util.Locale;
 import java.util.Map;
 import java.util.PriorityQueue;
 import java.util.Queue;
+import java.util.Set;
 import java.util.function.BooleanSupplier;
 import java.util.stream.IntStream;
 
@@ -42,7 +48,7 @@ final class SoakRunner {
   private final SoakProcesses processes;
   private final PrintWriter err;
   private final SoakChecker checker;
-  private final CheckpointLossDetector checkpoints;
+  private final CheckpointLossDetector checkpoints = new CheckpointLossDetector();
   private final PauseRecorder pauses = new PauseRecorder();
   private final Map<SoakFault.Kind, Integer> faultCounts = new EnumMap<>(SoakFault.Kind.class);
   private final Map<Integer, Process> running = new HashMap<>();
@@ -61,7 +67,6 @@ final class SoakRunner {
     this.processes = processes;
     this.err = err;
     checker = new SoakChecker(plan.hangTimeout());
-    checkpoints = new CheckpointLossDetector(processes.checkpoints(), plan.workers());
   }
 
   SoakReport run() throws InterruptedException {
@@ -193,22 +198,37 @@ final class SoakRunner {
       }
       checker.checkForHangs(System.nanoTime());
       if (System.nanoTime() - lastCheckpointPollNs >= CHECKPOINT_POLL_INTERVAL.toNanos()) {
-        checkpoints.check().ifPresent(checker::recordLostCheckpoint);
+        checkCheckpoints();
         lastCheckpointPollNs = System.nanoTime();
       }
     }
   }
 
-  private void onOutputLine(SoakProcesses.OutputLine output) {
-    if (output.line().equals(SoakWorker.LEFT_LINE)) {
-      checker.onLeave(output.rank());
-      return;
+  private void checkCheckpoints() {
+    Map<Integer, Set<CheckpointFile>> listings = listCheckpoints();
+    // A listing is not atomic, so trust it only if a second one is equal.
+    if (listings.equals(listCheckpoints())) {
+      checkpoints.findLoss(listings).ifPresent(checker::addFinding);
     }
-    try {
-      RoundReport report = RoundReport.parse(output.line());
+  }
+
+  private Map<Integer, Set<CheckpointFile>> listCheckpoints() {
+    Map<Integer, Set<CheckpointFile>> listings = new HashMap<>();
+    for (int rank = 0; rank < plan.workers(); rank++) {
+      Path folder = SoakCheckpointSaver.folderOf(processes.checkpoints(), rank);
+      listings.put(rank, Set.copyOf(new CheckpointFolder(folder).list()));
+    }
+    return listings;
+  }
+
+  private void onOutputLine(SoakProcesses.OutputLine output) {
+    RoundReport report = SoakWorker.parseReport(output.line());
+    if (report != null) {
       checker.onReport(output.rank(), report, output.atNs());
       pauses.onReport(output.rank(), report, output.atNs());
-    } catch (IllegalArgumentException notAReport) {
+    } else if (output.line().equals(SoakWorker.LEFT_LINE)) {
+      checker.onLeave(output.rank());
+    } else {
       addToLog(output.atNs(), name(output.rank()) + ": " + output.line());
     }
   }

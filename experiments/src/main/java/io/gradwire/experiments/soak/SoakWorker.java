@@ -1,13 +1,16 @@
 package io.gradwire.experiments.soak;
 
+import com.google.gson.Gson;
 import io.gradwire.Communicator;
 import io.gradwire.cli.Main;
 import io.gradwire.cli.process.ChildJvm;
 import io.gradwire.compress.Compression;
+import io.gradwire.experiments.invariants.RoundReport;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.locks.LockSupport;
+import org.jspecify.annotations.Nullable;
 
 /**
  * The main class of a soak test's worker. It prints a report for each round until it is killed or
@@ -17,6 +20,7 @@ final class SoakWorker {
   /** The last line of a worker that has left the group cleanly. */
   static final String LEFT_LINE = "left";
 
+  private static final Gson GSON = new Gson();
   private static final Duration LEAVE_TIMEOUT = Duration.ofSeconds(10);
 
   /** Simulates computation between rounds, and leaves the cores some time to start other JVMs. */
@@ -46,7 +50,7 @@ final class SoakWorker {
     Runtime.getRuntime().addShutdownHook(new Thread(this::leave));
     try {
       while (true) {
-        printLine(loop.call().encode());
+        printLine(formatReport(loop.call()));
         LockSupport.parkNanos(COMPUTE_TIME.toNanos());
       }
     } catch (RuntimeException e) {
@@ -66,6 +70,15 @@ final class SoakWorker {
       printLine(LEFT_LINE);
     }
     world.close();
+  }
+
+  static String formatReport(RoundReport report) {
+    return GSON.toJson(report);
+  }
+
+  /** Returns the report in a line of a worker's output, or null if the line is something else. */
+  static @Nullable RoundReport parseReport(String line) {
+    return line.startsWith("{\"round\"") ? GSON.fromJson(line, RoundReport.class) : null;
   }
 
   /** Prints with a single write, so that a kill cannot truncate the line. */

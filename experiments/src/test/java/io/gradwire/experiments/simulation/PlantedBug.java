@@ -3,12 +3,14 @@ package io.gradwire.experiments.simulation;
 import static java.util.stream.Collectors.joining;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.gradwire.experiments.simulation.world.SimScenario;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.function.Predicate;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
@@ -20,20 +22,21 @@ import javax.tools.ToolProvider;
  * a rename or a move.
  *
  * @param pattern a regular expression for the part of that statement to replace
- * @param firstSeed where the search for a failing schedule starts, which only saves time
+ * @param scenarios the kind of job in which to look for the bug
  */
-record PlantedBug(String invariant, String pattern, String replacement, long firstSeed) {
+record PlantedBug(
+    String invariant, String pattern, String replacement, Predicate<SimScenario> scenarios) {
   private static final List<String> MODULES =
       List.of("compress-core", "transport", "collectives", "parameter-server", "training");
   private static final String NAME = "(\\w+(?:\\(\\))?(?:\\.\\w+(?:\\(\\))?)*)";
   private static final String WHOLE_STATEMENT = "(?s).+";
 
   static PlantedBug removing(String invariant) {
-    return new PlantedBug(invariant, WHOLE_STATEMENT, "", 0);
+    return new PlantedBug(invariant, WHOLE_STATEMENT, "", any -> true);
   }
 
   static PlantedBug repeating(String invariant) {
-    return new PlantedBug(invariant, WHOLE_STATEMENT, "$0 $0", 0);
+    return new PlantedBug(invariant, WHOLE_STATEMENT, "$0 $0", any -> true);
   }
 
   /**
@@ -46,11 +49,13 @@ record PlantedBug(String invariant, String pattern, String replacement, long fir
             .map(
                 token -> token.equals("_") ? NAME : token.isBlank() ? "\\s*" : Pattern.quote(token))
             .collect(joining());
-    return new PlantedBug(invariant, pattern, replacement, 0);
+    return new PlantedBug(invariant, pattern, replacement, any -> true);
   }
 
-  PlantedBug fromSeed(long seed) {
-    return new PlantedBug(invariant, pattern, replacement, seed);
+  /** Limits the search for a rare bug to the kind of job that can show it. */
+  <S extends SimScenario> PlantedBug in(Class<S> type, Predicate<S> kind) {
+    return new PlantedBug(
+        invariant, pattern, replacement, scenario -> kind.test(type.cast(scenario)));
   }
 
   /** Compiles a copy of the marked source file, with the bug, into {@code folder}. */

@@ -5,15 +5,21 @@ import static io.gradwire.experiments.simulation.PlantedBug.repeating;
 import static io.gradwire.experiments.simulation.PlantedBug.replacing;
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.gradwire.experiments.simulation.collectives.FaultSimulation;
-import io.gradwire.experiments.simulation.server.ServerSimulation;
+import io.gradwire.experiments.simulation.collectives.CollectivesScenario;
+import io.gradwire.experiments.simulation.collectives.SimWorkload;
+import io.gradwire.experiments.simulation.collectives.SimWorkload.SumCollective;
+import io.gradwire.experiments.simulation.server.ServerScenario;
+import io.gradwire.experiments.simulation.world.Fault;
+import io.gradwire.experiments.simulation.world.SimScheduler;
 import java.io.File;
 import java.io.IOException;
 import java.net.URL;
 import java.net.URLClassLoader;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
+import java.util.Set;
 import java.util.function.LongPredicate;
 import java.util.stream.LongStream;
 import java.util.stream.Stream;
@@ -41,8 +47,9 @@ class PlantedBugsTest {
         replacing("a redone round sends the same encoding of a chunk", "_ && _", "false"),
         removing("an abandoned attempt leaves nothing in the owner's residual"),
         replacing("a result that cannot be passed on needs a vote", "= _ &&", "= false &&")
-            .fromSeed(880),
-        removing("a joiner's round count is checked against the members'").fromSeed(16058),
+            .in(CollectivesScenario.class, PlantedBugsTest::crashesAmongSeparateResults),
+        removing("a joiner's round count is checked against the members'")
+            .in(CollectivesScenario.class, PlantedBugsTest::hasSeveralLateJoiners),
         replacing("a stale gradient is not contributed", "_ || _", "false"),
         replacing("a joiner contributes only once it has the group's weights", "_ > 0", "false"),
         removing("a new connection resends what the old one lost"),
@@ -61,50 +68,78 @@ class PlantedBugsTest {
             "a lost member is awaited for less than the peer timeout", "+ _", "+ 60_000_000_000L"),
         removing("the residual of pulls outlasts a restart"),
         replacing("an overwrite that arrives late is ignored", "_ > _", "true"),
-        removing("a worker that one server dropped is new on all").fromSeed(1917),
-        removing("a client does not assume that its first values were taken").fromSeed(747));
+        removing("a worker that one server dropped is new on all")
+            .in(ServerScenario.class, PlantedBugsTest::cutsAReplicaOffFromOneServer),
+        removing("a client does not assume that its first values were taken")
+            .in(ServerScenario.class, PlantedBugsTest::stallsAWorkerFirst));
   }
 
-  /** Whether a seed's schedule of collectives breaks an invariant. */
-  public static final class CollectivesFail implements LongPredicate {
-    @Override
-    public boolean test(long seed) {
-      return FaultSimulation.run(seed).violation() != null;
-    }
+  private static boolean crashesAmongSeparateResults(CollectivesScenario job) {
+    SimWorkload workload = job.workload();
+    return job.isElastic()
+        && workload.sumsEvery() == 2
+        && Set.of(SumCollective.REDUCE_SCATTER, SumCollective.ALL_TO_ALL).contains(workload.sum())
+        && Collections.frequency(job.faults(), Fault.CRASH) > 2;
   }
 
-  /** Whether a seed's schedule of servers breaks an invariant. */
-  public static final class ServersFail implements LongPredicate {
+  private static boolean hasSeveralLateJoiners(CollectivesScenario job) {
+    return job.size() - job.initialWorkers() > 2
+        && job.window() < 3
+        && job.latencyNs() > 25 * SimScheduler.MS;
+  }
+
+  private static boolean cutsAReplicaOffFromOneServer(ServerScenario job) {
+    return job.replicas()
+        && job.servers() > 1
+        && job.initialMembers() > 1
+        && job.faults().contains(Fault.BLACK_HOLE);
+  }
+
+  private static boolean stallsAWorkerFirst(ServerScenario job) {
+    return !job.replicas()
+        && !job.restores()
+        && job.initialMembers() + job.joiners() > 1
+        && job.faults().get(0) == Fault.FREEZE;
+  }
+
+  /** Whether a seed's schedule breaks an invariant. Only JDK types cross between class loaders. */
+  public record ScheduleFails(String simulation) implements LongPredicate {
     @Override
     public boolean test(long seed) {
-      return ServerSimulation.run(seed).violation() != null;
+      return FaultSimulation.valueOf(simulation).run(seed).violation() != null;
     }
   }
 
   @ParameterizedTest
   @MethodSource("bugsInCollectives")
   void theSimulationOfCollectivesNoticesABreachOf(PlantedBug bug) throws Exception {
-    assertASeedFailsOnlyWith(bug, new CollectivesFail());
+    assertASeedFailsOnlyWith(bug, FaultSimulation.COLLECTIVES);
   }
 
   @ParameterizedTest
   @MethodSource("bugsInServers")
   void theSimulationOfServersNoticesABreachOf(PlantedBug bug) throws Exception {
-    assertASeedFailsOnlyWith(bug, new ServersFail());
+    assertASeedFailsOnlyWith(bug, FaultSimulation.SERVER);
   }
 
-  private void assertASeedFailsOnlyWith(PlantedBug bug, LongPredicate fails) throws Exception {
+  private void assertASeedFailsOnlyWith(PlantedBug bug, FaultSimulation simulation)
+      throws Exception {
     bug.compileInto(folder);
     try (URLClassLoader loader = loaderWithBug()) {
       LongPredicate failsWithBug =
           (LongPredicate)
-              loader.loadClass(fails.getClass().getName()).getConstructor().newInstance();
+              loader
+                  .loadClass(ScheduleFails.class.getName())
+                  .getConstructor(String.class)
+                  .newInstance(simulation.name());
       long seed =
-          LongStream.range(bug.firstSeed(), bug.firstSeed() + MAX_SCHEDULES)
+          LongStream.iterate(0, each -> each + 1)
+              .filter(each -> bug.scenarios().test(simulation.scenarioOf(each)))
+              .limit(MAX_SCHEDULES)
               .filter(failsWithBug)
               .findFirst()
               .orElseThrow(() -> new AssertionError("no schedule notices a breach of: " + bug));
-      assertThat(fails.test(seed)).as("seed %d fails without the bug", seed).isFalse();
+      assertThat(simulation.run(seed).violation()).as("seed %d without the bug", seed).isNull();
     }
   }
 

@@ -2,6 +2,7 @@ package io.gradwire.experiments.soak;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.gradwire.experiments.invariants.RoundReport;
 import io.gradwire.experiments.soak.SoakFault.Kind;
 import java.time.Duration;
 import java.util.List;

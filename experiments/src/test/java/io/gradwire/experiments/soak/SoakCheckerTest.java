@@ -2,6 +2,7 @@ package io.gradwire.experiments.soak;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.gradwire.experiments.invariants.RoundReport;
 import java.time.Duration;
 import java.util.List;
 import org.junit.jupiter.api.Test;
@@ -125,6 +126,6 @@ class SoakCheckerTest {
   void aReportSurvivesEncodingAndParsing() {
     RoundReport report = new RoundReport(1L << 40, true, 3, 0xffff_ffffL, 9, List.of(), BOTH);
 
-    assertThat(RoundReport.parse(report.encode())).isEqualTo(report);
+    assertThat(SoakWorker.parseReport(SoakWorker.formatReport(report))).isEqualTo(report);
   }
 }

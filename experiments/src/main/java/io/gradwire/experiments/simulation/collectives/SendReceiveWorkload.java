@@ -1,8 +1,9 @@
 package io.gradwire.experiments.simulation.collectives;
 
+import static io.gradwire.experiments.invariants.InvariantViolation.check;
+
 import io.gradwire.compress.Tensor;
 import io.gradwire.experiments.simulation.collectives.SimWorkload.TransferMode;
-import io.gradwire.experiments.simulation.world.InvariantViolation;
 import io.gradwire.internal.call.CallContext;
 import io.gradwire.internal.call.TensorTransfer;
 import io.gradwire.internal.exchange.RoundResult;
@@ -12,7 +13,6 @@ import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Arrays;
 import java.util.List;
-import java.util.Locale;
 import java.util.Queue;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.IntStream;
@@ -37,11 +37,12 @@ final class SendReceiveWorkload {
   /** The number of the latest round that was a join point. */
   private long step;
 
-  SendReceiveWorkload(GroupProtocol protocol, CallContext context, JobScenario scenario) {
+  SendReceiveWorkload(
+      GroupProtocol protocol, CallContext context, TransferMode mode, boolean elastic) {
     this.protocol = protocol;
     this.context = context;
-    mode = scenario.workload().transfers();
-    elastic = scenario.isElastic();
+    this.mode = mode;
+    this.elastic = elastic;
   }
 
   /** Returns the transfers that are due after a round, or null if there are none. */
@@ -127,18 +128,15 @@ final class SendReceiveWorkload {
     float[] got = receive.values;
     boolean pairsUp = !elastic || mode == TransferMode.BETWEEN_ROUNDS;
     long sentRound = mode == TransferMode.ACROSS_ROUNDS ? round - 1 : round;
-    InvariantViolation.check(
+    check(
         got[0] == receive.rank && (!elastic || got[2] == step) && (!pairsUp || got[1] == sentRound),
-        () ->
-            String.format(
-                Locale.ROOT,
-                "after round %d, in step %d, rank %d received from rank %d the rank, round and step"
-                    + " %s",
-                round,
-                step,
-                context.rank(),
-                receive.rank,
-                Arrays.toString(got)));
+        "after round %d, in step %d, rank %d received from rank %d the rank, round and step"
+            + " %s",
+        round,
+        step,
+        context.rank(),
+        receive.rank,
+        Arrays.toString(got));
   }
 
   /** A transfer may fail because an end is lost, but a loss must not spoil later pairs. */
@@ -149,6 +147,6 @@ final class SendReceiveWorkload {
           case UNTIL_FAILURE -> !error.contains("another step's tensor");
           case BETWEEN_ROUNDS, NONE -> !error.contains("between the same two collective calls");
         };
-    InvariantViolation.check(allowed, () -> "a transfer was refused without cause: " + error);
+    check(allowed, "a transfer was refused without cause: %s", error);
   }
 }

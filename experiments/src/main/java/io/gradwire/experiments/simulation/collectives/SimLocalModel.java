@@ -1,11 +1,12 @@
 package io.gradwire.experiments.simulation.collectives;
 
+import static io.gradwire.experiments.invariants.InvariantViolation.check;
+
 import io.gradwire.Round;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.experiments.simulation.world.InvariantViolation;
 import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.call.ReplicatedState;
 import io.gradwire.internal.exchange.CallSignature;
@@ -24,7 +25,7 @@ final class SimLocalModel implements SimModel, LocalSgdState.WorkerModel {
   private final LocalSpec spec;
   private final OuterOptimizer sharedWeights;
   private final LocalSgdState state;
-  private final float[] localWeights = new float[SimSyncModel.LENGTH];
+  private final float[] localWeights = new float[GradientLedger.GRADIENT_LENGTH];
   private final Tensor optimizer = Tensor.wrap(new float[1]);
   private long steps;
   private boolean computing;
@@ -47,22 +48,19 @@ final class SimLocalModel implements SimModel, LocalSgdState.WorkerModel {
 
   @Override
   public LocalSgdState.Position position() {
-    InvariantViolation.check(
-        !computing, () -> "a round read the counts while the training thread was computing");
+    check(!computing, "a round read the counts while the training thread was computing");
     return new LocalSgdState.Position(steps, 0, 0, 0, new byte[0]);
   }
 
   @Override
   public Tensor weights() {
-    InvariantViolation.check(
-        !computing, () -> "a round read the weights while the training thread was computing");
+    check(!computing, "a round read the weights while the training thread was computing");
     return Tensor.wrap(localWeights);
   }
 
   @Override
   public Tensor optimizerState() {
-    InvariantViolation.check(
-        !computing, () -> "a round accessed the optimizer while the training thread was computing");
+    check(!computing, "a round accessed the optimizer while the training thread was computing");
     return optimizer;
   }
 
@@ -82,17 +80,18 @@ final class SimLocalModel implements SimModel, LocalSgdState.WorkerModel {
   public int prepare(int block, float[] values, ReducerState residuals) {
     applyPendingMove();
     sharedWeights.rebase(Tensor.wrap(localWeights), residuals.unsent(), 1);
-    double sent =
-        InvariantChecker.sumByBlock(InvariantChecker.values(sharedWeights.change()), 1).get(block);
-    InvariantViolation.check(
+    double sent = GradientLedger.sumOfBlock(GradientLedger.values(sharedWeights.change()), block);
+    check(
         Math.abs(sent - progress) <= TOLERANCE,
-        () -> "steps worth " + progress + " have made a change of " + sent);
+        "steps worth %s have made a change of %s",
+        progress,
+        sent);
     int contributed = Math.round(progress);
     steps++;
     computing = spec.overlap() && state.tryBeginBackgroundRound();
     progress = 0;
     for (int i = 0; i < values.length; i++) {
-      localWeights[block * InvariantChecker.BLOCK_LENGTH + i] -= values[i];
+      localWeights[block * GradientLedger.BLOCK_LENGTH + i] -= values[i];
       progress += values[i];
     }
     return contributed;

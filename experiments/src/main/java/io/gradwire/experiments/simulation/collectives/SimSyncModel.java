@@ -1,10 +1,11 @@
 package io.gradwire.experiments.simulation.collectives;
 
+import static io.gradwire.experiments.invariants.InvariantViolation.check;
+
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.experiments.simulation.world.InvariantViolation;
 import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.call.ReplicatedState;
 import io.gradwire.internal.exchange.CallSignature;
@@ -16,9 +17,8 @@ import java.util.Arrays;
  * so far, in order.
  */
 final class SimSyncModel implements SimModel, ReplicatedState {
-  static final int LENGTH = 256;
 
-  private final float[] gradient = new float[LENGTH];
+  private final float[] gradient = new float[GradientLedger.GRADIENT_LENGTH];
   private long weights;
   private long steps;
 
@@ -30,8 +30,8 @@ final class SimSyncModel implements SimModel, ReplicatedState {
   @Override
   public int prepare(int block, float[] values, ReducerState state) {
     Arrays.fill(gradient, 0);
-    System.arraycopy(values, 0, gradient, block * InvariantChecker.BLOCK_LENGTH, values.length);
-    return InvariantChecker.sumByBlock(gradient, 1).get(block).intValue();
+    System.arraycopy(values, 0, gradient, block * GradientLedger.BLOCK_LENGTH, values.length);
+    return (int) GradientLedger.sumOfBlock(gradient, block);
   }
 
   @Override
@@ -67,9 +67,8 @@ final class SimSyncModel implements SimModel, ReplicatedState {
 
   @Override
   public void setPosition(byte[] position) {
-    InvariantViolation.check(
-        WireReader.of(position).readLong() == steps,
-        () -> "a joiner missed a result, or got one twice");
+    check(
+        WireReader.of(position).readLong() == steps, "a joiner missed a result, or got one twice");
   }
 
   @Override

@@ -1,5 +1,6 @@
 package io.gradwire.experiments.simulation.collectives;
 
+import io.gradwire.experiments.simulation.world.SimScenario;
 import java.util.List;
 import java.util.SplittableRandom;
 
@@ -7,6 +8,8 @@ import java.util.SplittableRandom;
  * The calls that the workers of a simulated job make.
  *
  * @param spec the reducer's compression, or a spec of local updates
+ * @param plainReducer whether the reducer has no shared model, so that the library sends no weights
+ *     to joiners
  * @param sumsEvery one round in this many is a stateless collective that yields a sum; the others
  *     are the reducer's
  * @param joinsAtSums whether that collective is a join point too, so that a step has several.
@@ -15,8 +18,9 @@ import java.util.SplittableRandom;
  * @param sites the number of sites that the ranks are spread over, or 0 for none
  * @param transfers whether and how the workers run a {@link SendReceiveWorkload}
  */
-record SimWorkload(
+public record SimWorkload(
     String spec,
+    boolean plainReducer,
     int sumsEvery,
     SumCollective sum,
     boolean joinsAtSums,
@@ -25,7 +29,7 @@ record SimWorkload(
     int sites,
     TransferMode transfers) {
   /** Where the workers make their sends and receives. */
-  enum TransferMode {
+  public enum TransferMode {
     /** The members make both halves of each pair between the same two rounds. */
     BETWEEN_ROUNDS,
     /**
@@ -39,7 +43,7 @@ record SimWorkload(
   }
 
   /** The collectives from whose outputs a worker can compute the sum of all inputs. */
-  enum SumCollective {
+  public enum SumCollective {
     ALL_REDUCE,
     REDUCE_SCATTER,
     ALL_GATHER,
@@ -68,7 +72,7 @@ record SimWorkload(
   private static final int PROBED_LENGTH = 330_000;
 
   static SimWorkload draw(SplittableRandom random) {
-    String spec = SPECS.get(random.nextInt(SPECS.size()));
+    String spec = SimScenario.oneOf(SPECS, random);
     int sumsEvery = random.nextBoolean() ? 2 + random.nextInt(3) : Integer.MAX_VALUE;
     SumCollective sum =
         SumCollective.values()[Math.max(0, random.nextInt(-1, SumCollective.values().length))];
@@ -82,6 +86,7 @@ record SimWorkload(
         };
     return new SimWorkload(
         spec,
+        !spec.startsWith("local") && random.nextInt(4) == 0,
         sumsEvery,
         sum,
         random.nextInt(3) == 0,
@@ -95,7 +100,7 @@ record SimWorkload(
     return spec.startsWith("local");
   }
 
-  boolean hasSums() {
+  public boolean hasSums() {
     return sumsEvery < Integer.MAX_VALUE;
   }
 
@@ -109,7 +114,7 @@ record SimWorkload(
 
   /** Whether a result can contain more than was contributed, which a later result then corrects. */
   boolean canOvershoot() {
-    return !spec.matches("none|topk.*|local.*");
+    return !(spec.equals("none") || spec.startsWith("topk") || isLocal());
   }
 
   /** Whether one worker's residual can contain part of another worker's gradient. */

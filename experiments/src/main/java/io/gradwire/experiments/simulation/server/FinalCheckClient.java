@@ -1,7 +1,8 @@
 package io.gradwire.experiments.simulation.server;
 
+import static io.gradwire.experiments.invariants.InvariantViolation.check;
+
 import io.gradwire.compress.Tensor;
-import io.gradwire.experiments.simulation.world.InvariantViolation;
 import io.gradwire.experiments.simulation.world.SimProcess;
 import io.gradwire.server.internal.client.OpenOptions;
 import io.gradwire.server.internal.wire.ServerReply;
@@ -12,8 +13,8 @@ import java.util.Arrays;
  * restarted. It checks the recovered tensor, and then overwrites it or replays its rounds.
  */
 final class FinalCheckClient extends SimServerClient {
-  FinalCheckClient(SimServerCluster cluster, SimProcess process, int rank) {
-    super(cluster, process, rank);
+  FinalCheckClient(SimServerJob job, SimProcess process, int rank) {
+    super(job, process, rank);
   }
 
   @Override
@@ -53,9 +54,9 @@ final class FinalCheckClient extends SimServerClient {
                 .assign(Tensor.wrap(next), 7)
                 .thenCompose(unused -> session.pull(Tensor.wrap(pulled))),
         answer -> {
-          InvariantViolation.check(
+          check(
               Arrays.equals(pulled, next) && answer.updates() == 7,
-              () -> "a pull did not return the values that had been assigned");
+              "a pull did not return the values that had been assigned");
           close();
         });
   }

@@ -1,8 +1,9 @@
 package io.gradwire.experiments.simulation.server;
 
+import static io.gradwire.experiments.invariants.InvariantViolation.check;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import io.gradwire.experiments.simulation.world.InvariantViolation;
+import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimScheduler;
 import io.gradwire.server.internal.client.PushOutcome;
 import io.gradwire.server.internal.handler.ServerProtocol;
@@ -11,7 +12,6 @@ import io.gradwire.server.internal.wire.ServerReply;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
-import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
 import java.util.TreeSet;
@@ -68,12 +68,12 @@ final class LivenessChecker {
       recordProgress();
     }
     long stalledNs = scheduler.nowNs() - lastProgressNs;
-    InvariantViolation.check(
+    check(
         stalledNs
-            <= ServerScenario.PEER_TIMEOUT_NS
-                + 3 * ServerProtocol.TICK_NS
-                + 12 * scenario.latencyNs(),
-        () -> workers + " have received nothing for " + stalledNs / SimScheduler.MS + " ms");
+            <= SimNetwork.PEER_TIMEOUT_NS + 3 * ServerProtocol.TICK_NS + 12 * scenario.latencyNs(),
+        "%s have received nothing for %s ms",
+        workers,
+        stalledNs / SimScheduler.MS);
   }
 
   /**
@@ -83,14 +83,15 @@ final class LivenessChecker {
   void checkSnapshotWasRequested(SimServerWorker joiner, long sinceNs) {
     long marginNs = 8 * scenario.latencyNs() + 2 * ServerProtocol.TICK_NS;
     List<PushSpan> meanwhile = pushSpans.stream().filter(span -> span.toNs >= sinceNs).toList();
-    InvariantViolation.check(
+    check(
         meanwhile.stream().anyMatch(PushSpan::hasSnapshotRequest)
             || meanwhile.stream()
                 .noneMatch(
                     span ->
                         span.fromNs > sinceNs + marginNs
                             && span.toNs < scheduler.nowNs() - marginNs),
-        () -> "rounds went by, and no member was asked for a snapshot for " + joiner);
+        "rounds went by, and no member was asked for a snapshot for %s",
+        joiner);
   }
 
   void allowAllDrops() {
@@ -160,43 +161,40 @@ final class LivenessChecker {
               scheduler.nowNs(),
               receipt.snapshotRequest() != ServerReply.SnapshotRequest.NONE));
       int maxLead = scenario.consistency().maxLead();
-      InvariantViolation.check(
+      check(
           receipt.lead() <= maxLead,
-          () -> "rank " + rank + " has a receipt with a lead of " + receipt.lead());
+          "rank %s has a receipt with a lead of %s",
+          rank,
+          receipt.lead());
       if (mayBeDropped) {
         return;
       }
       if (scenario.consistency().isSync()) {
-        InvariantViolation.check(
+        check(
             receipt.dropReason() == null
                 && (version == PullSpec.NO_VERSION || receipt.version() == version + 1),
-            () ->
-                "rank "
-                    + rank
-                    + " was dropped after version "
-                    + version
-                    + " although no fault explains it");
-        InvariantViolation.check(
+            "rank %s was dropped after version %s although no fault explains it",
+            rank,
+            version);
+        check(
             lastBarrierNotes == null || !receipt.joined().contains(rank),
-            () -> "rank " + rank + " started the job, and is listed as a joiner");
+            "rank %s started the job, and is listed as a joiner",
+            rank);
         version = receipt.version();
         return;
       }
       // The worker's next push may be applied at once, so it must be within the bound.
       for (MemberTracker other : members) {
-        InvariantViolation.check(
+        check(
             other.mayBeDropped
                 || other.note != null
                 || lastBarrierNotes == null
                 || !lastBarrierNotes.equals(other.lastBarrierNotes)
                 || pushes - other.pushes < maxLead,
-            () ->
-                String.format(
-                    Locale.ROOT,
-                    "rank %d may lead rank %d by %d",
-                    rank,
-                    other.rank,
-                    pushes + 1 - other.pushes));
+            "rank %d may lead rank %d by %d",
+            rank,
+            other.rank,
+            pushes + 1 - other.pushes);
       }
     }
 
@@ -212,21 +210,25 @@ final class LivenessChecker {
       receipt.notes().values().forEach(bytes -> notes.add(new String(bytes, UTF_8)));
       // A worker that was dropped before it got the barrier's answer may be too late to get the
       // notes.
-      InvariantViolation.check(
+      check(
           notes.contains(note) || (mayBeDropped && notes.isEmpty()),
-          () -> "rank " + rank + " brought " + note + " to a barrier of " + notes);
+          "rank %s brought %s to a barrier of %s",
+          rank,
+          note,
+          notes);
       for (String each : notes) {
         Set<String> known = barriers.computeIfAbsent(each, unused -> notes);
-        InvariantViolation.check(
-            known.equals(notes), () -> each + " was at the barriers " + known + " and " + notes);
+        check(known.equals(notes), "%s was at the barriers %s and %s", each, known, notes);
       }
       for (MemberTracker other : members) {
-        InvariantViolation.check(
+        check(
             notes.isEmpty()
                 || other.mayBeDropped
                 || other.memberSinceNs >= barrierNs
                 || receipt.notes().containsKey(other.rank),
-            () -> "the barrier of " + notes + " did not wait for rank " + other.rank);
+            "the barrier of %s did not wait for rank %s",
+            notes,
+            other.rank);
       }
       note = null;
       lastBarrierNotes = notes;

@@ -1,13 +1,20 @@
 package io.gradwire.experiments.simulation.server;
 
+import static io.gradwire.experiments.simulation.world.SimScenario.oneOf;
+
 import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.experiments.simulation.world.Fault;
+import io.gradwire.experiments.simulation.world.FaultInjector;
+import io.gradwire.experiments.simulation.world.SimJob;
 import io.gradwire.experiments.simulation.world.SimNetwork;
+import io.gradwire.experiments.simulation.world.SimScenario;
 import io.gradwire.experiments.simulation.world.SimScheduler;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.server.internal.client.ServerClientConfig;
 import io.gradwire.server.internal.config.ConsistencyMode;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.server.internal.state.ClientTable;
+import java.util.EnumSet;
 import java.util.List;
 import java.util.SplittableRandom;
 import java.util.stream.IntStream;
@@ -27,9 +34,8 @@ import java.util.stream.Stream;
  * @param barrierInterval the number of pushes between barriers, or between a replica's blobs
  * @param maxClientRows how many disconnected clients a server remembers
  * @param recordsPerSnapshot how many log records trigger a snapshot
- * @param window how many unconsumed messages a connection holds
  */
-record ServerScenario(
+public record ServerScenario(
     int servers,
     int initialMembers,
     boolean requiresAllInitialMembers,
@@ -48,8 +54,8 @@ record ServerScenario(
     int window,
     long latencyNs,
     long computeNs,
-    List<Fault> faults) {
-  static final long PEER_TIMEOUT_NS = SimNetwork.PEER_TIMEOUT_NS;
+    List<Fault> faults)
+    implements SimScenario {
 
   /** The join timeout, which is longer than all of a schedule's faults in a row. */
   static final long JOIN_TIMEOUT_NS = 30_000 * SimScheduler.MS;
@@ -70,38 +76,12 @@ record ServerScenario(
           "sign",
           "bf16");
 
-  /** The faults that the simulation can inject. */
-  enum Fault {
-    /** A server dies within its next few messages and writes, and is restarted. */
-    SERVER_CRASH,
-    /** A server's machine dies, which leaves its connections open, and is restarted. */
-    SERVER_VANISH,
-    SERVER_FREEZE,
-    /** A server never comes back. */
-    SERVER_LOST,
-    /** A server comes back with an empty disk. */
-    SERVER_AMNESIA,
-    /** A worker dies within its next few messages. */
-    CRASH,
-    VANISH,
-    FREEZE,
-    /** A worker closes the tensor, even in the middle of a call. */
-    CLOSE,
-    /** Connections are reset. */
-    CUT,
-    /** A path delays its bytes for less than half the peer timeout. */
-    LAG,
-    /** One connection silently stops carrying bytes. */
-    BLACK_HOLE,
-    /** A worker and some of its servers cannot reach each other, in one direction or both. */
-    PARTITION;
+  private static final List<Fault> SURVIVABLE_FAULTS =
+      List.copyOf(
+          EnumSet.complementOf(
+              EnumSet.of(Fault.LEAVE, Fault.PARTITION, Fault.SERVICE_LOST, Fault.SERVICE_AMNESIA)));
 
-    boolean isFatal() {
-      return this == SERVER_LOST || this == SERVER_AMNESIA;
-    }
-  }
-
-  static ServerScenario draw(SplittableRandom random) {
+  public static ServerScenario draw(SplittableRandom random) {
     ConsistencyMode consistency = ConsistencyMode.parse(oneOf(CONSISTENCIES, random));
     boolean replicas = consistency.isSync() && random.nextInt(5) < 2;
     String rule = replicas ? "mean" : oneOf(RULES, random);
@@ -134,17 +114,36 @@ record ServerScenario(
   private static List<Fault> drawFaults(SplittableRandom random) {
     List<Fault> kinds =
         switch (random.nextInt(10)) {
-          case 0, 1 -> List.of(Fault.CUT, Fault.LAG, Fault.SERVER_CRASH);
-          case 2 -> List.of(Fault.SERVER_CRASH, Fault.SERVER_VANISH);
+          case 0, 1 -> List.of(Fault.CUT, Fault.LAG, Fault.SERVICE_CRASH);
+          case 2 -> List.of(Fault.SERVICE_CRASH, Fault.SERVICE_VANISH);
           case 3, 4 -> List.of(Fault.CRASH, Fault.VANISH, Fault.FREEZE, Fault.CLOSE);
-          case 5 -> List.of(Fault.values());
-          default -> Stream.of(Fault.values()).filter(fault -> !fault.isFatal()).toList();
+          case 5 ->
+              Stream.concat(
+                      SURVIVABLE_FAULTS.stream(),
+                      Stream.of(Fault.SERVICE_LOST, Fault.SERVICE_AMNESIA))
+                  .toList();
+          default -> SURVIVABLE_FAULTS;
         };
-    return Stream.generate(() -> oneOf(kinds, random)).limit(1 + random.nextInt(6)).toList();
+    return SimScenario.drawFaults(kinds, random);
   }
 
-  static <T> T oneOf(List<T> choices, SplittableRandom random) {
-    return choices.get(random.nextInt(choices.size()));
+  @Override
+  public int machines() {
+    return SimServerJob.MACHINES;
+  }
+
+  @Override
+  public long drawFaultIntervalNs(SplittableRandom random) {
+    return switch (random.nextInt(5)) {
+      case 0 -> 6 * latencyNs;
+      case 1 -> 2 * SimNetwork.PEER_TIMEOUT_NS;
+      default -> trainingTimeNs() / 2;
+    };
+  }
+
+  @Override
+  public SimJob createJob(SimNetwork network, FaultInjector faults) {
+    return new SimServerJob(network, this, faults);
   }
 
   /** Roughly how long a worker trains if no fault occurs. */
@@ -162,7 +161,7 @@ record ServerScenario(
     return new ServerClientConfig(
         IntStream.range(0, servers).mapToObj(this::address).toList(),
         rank,
-        PEER_TIMEOUT_NS,
+        SimNetwork.PEER_TIMEOUT_NS,
         JOIN_TIMEOUT_NS,
         100 * JOIN_TIMEOUT_NS,
         KERNELS);

@@ -5,8 +5,8 @@ import io.gradwire.server.internal.client.OpenOptions;
 
 /** A simulated client that only pulls, at long intervals, while the workers train. */
 final class SimPullClient extends SimServerClient {
-  SimPullClient(SimServerCluster cluster, SimProcess process, int rank) {
-    super(cluster, process, rank);
+  SimPullClient(SimServerJob job, SimProcess process, int rank) {
+    super(job, process, rank);
   }
 
   @Override

@@ -14,8 +14,8 @@ final class SimPushWorker extends SimServerWorker {
   private int steps;
   private boolean member;
 
-  SimPushWorker(SimServerCluster cluster, SimProcess process, int rank) {
-    super(cluster, process, rank);
+  SimPushWorker(SimServerJob job, SimProcess process, int rank) {
+    super(job, process, rank);
   }
 
   @Override

@@ -11,17 +11,17 @@ import io.gradwire.server.internal.client.OpenOptions;
  */
 final class SimRestoreClient extends SimServerClient {
   /** Used in place of a rank, to mark values that came from the checkpoint. */
-  private static final int CHECKPOINT = SimServerCluster.MACHINES;
+  private static final int CHECKPOINT = SimServerJob.MACHINES;
 
-  SimRestoreClient(SimServerCluster cluster, SimProcess process, int rank) {
-    super(cluster, process, rank);
+  SimRestoreClient(SimServerJob job, SimProcess process, int rank) {
+    super(job, process, rank);
   }
 
   @Override
   void start() {
     open(
         new OpenOptions(markerTensor.descriptor, null, 0, 0, 1, 1),
-        created -> cluster.onRestorerReady(this));
+        created -> job.onRestorerReady(this));
   }
 
   void restore(long delayNs, Runnable next) {

@@ -2,9 +2,12 @@ package io.gradwire.experiments.simulation.server;
 
 import io.gradwire.compress.Tensor;
 import io.gradwire.experiments.simulation.world.SimProcess;
+import io.gradwire.internal.wire.ChunkedMessage;
+import io.gradwire.internal.wire.WireReader;
 import io.gradwire.server.internal.client.OpenOptions;
 import io.gradwire.server.internal.client.TensorSession;
 import io.gradwire.server.internal.wire.ServerReply;
+import io.netty.buffer.ByteBuf;
 import java.util.SplittableRandom;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.BiConsumer;
@@ -19,9 +22,9 @@ import org.jspecify.annotations.Nullable;
 abstract class SimServerClient implements SimProcess.Program {
   static final String TENSOR = "tally";
 
-  final SimServerCluster cluster;
+  final SimServerJob job;
   final ServerScenario scenario;
-  final ValueChecker valueChecker;
+  final PushedValueChecker valueChecker;
   final MarkerTensor markerTensor;
   final SplittableRandom random;
   final SimProcess process;
@@ -35,20 +38,15 @@ abstract class SimServerClient implements SimProcess.Program {
   private boolean parked;
   private boolean stopped;
 
-  SimServerClient(SimServerCluster cluster, SimProcess process, int rank) {
-    this.cluster = cluster;
+  SimServerClient(SimServerJob job, SimProcess process, int rank) {
+    this.job = job;
     this.process = process;
     this.rank = rank;
-    scenario = cluster.scenario;
-    valueChecker = cluster.valueChecker;
+    scenario = job.scenario;
+    valueChecker = job.valueChecker;
     markerTensor = valueChecker.markerTensor;
     random = process.network.random;
-    session =
-        new TensorSession(
-            TENSOR,
-            scenario.clientConfig(rank),
-            new ObservedNetwork(process, this::onProgress),
-            process::nowNs);
+    session = new TensorSession(TENSOR, scenario.clientConfig(rank), process, process::nowNs);
   }
 
   /** Makes the client's first call. */
@@ -132,7 +130,7 @@ abstract class SimServerClient implements SimProcess.Program {
 
   void onFailure(Throwable cause) {
     log("fails: " + cause.getMessage());
-    cluster.onClientFailed(this, cause);
+    job.onClientFailed(this, cause);
     close();
   }
 
@@ -164,6 +162,18 @@ abstract class SimServerClient implements SimProcess.Program {
 
   final boolean isInCall() {
     return currentCall != null && !stopped;
+  }
+
+  @Override
+  public final void onMessage(ByteBuf message) {
+    boolean isNotice =
+        message.getByte(message.readerIndex()) != ChunkedMessage.CONTINUATION
+            && ServerReply.read(new WireReader(message.duplicate()))
+                instanceof ServerReply.Attachment attachment
+            && attachment.kind() == ServerReply.AttachmentKind.NOTICE;
+    if (!isNotice) {
+      onProgress();
+    }
   }
 
   @Override

@@ -1,11 +1,11 @@
 package io.gradwire.experiments.simulation.server;
 
+import static io.gradwire.experiments.invariants.InvariantViolation.check;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.experiments.simulation.world.InvariantViolation;
 import io.gradwire.experiments.simulation.world.SimProcess;
 import io.gradwire.server.internal.store.ServerStorage;
 import io.gradwire.server.internal.store.ShardJournal;
@@ -106,8 +106,7 @@ final class SimServerDisk {
 
     @Override
     public void append(Supplier<CheckpointWriter> record) {
-      InvariantViolation.check(
-          files.log.size() < MAX_RECORDS, () -> "a server writes records without end");
+      check(files.log.size() < MAX_RECORDS, "a server writes records without end");
       write(() -> files.log.add(record.get().toFrame()));
     }
 

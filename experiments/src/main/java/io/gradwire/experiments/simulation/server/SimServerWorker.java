@@ -1,6 +1,7 @@
 package io.gradwire.experiments.simulation.server;
 
 import io.gradwire.compress.Tensor;
+import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimProcess;
 import io.gradwire.server.internal.client.OpenOptions;
 import io.gradwire.server.internal.client.PushArguments;
@@ -17,9 +18,9 @@ abstract class SimServerWorker extends SimServerClient {
   private final long computeNs;
   private int stepsLeft;
 
-  SimServerWorker(SimServerCluster cluster, SimProcess process, int rank) {
-    super(cluster, process, rank);
-    membership = cluster.livenessChecker.trackMember(rank);
+  SimServerWorker(SimServerJob job, SimProcess process, int rank) {
+    super(job, process, rank);
+    membership = job.livenessChecker.trackMember(rank);
     computeNs = scenario.computeNs() * (random.nextInt(4) == 0 ? 3 : 1);
     stepsLeft = scenario.steps() - random.nextInt(3);
   }
@@ -36,11 +37,11 @@ abstract class SimServerWorker extends SimServerClient {
                 ? null
                 : Tensor.wrap(markerTensor.initialValues(rank)),
             0,
-            rank > 0 && random.nextBoolean() ? ServerScenario.PEER_TIMEOUT_NS : 0,
+            rank > 0 && random.nextBoolean() ? SimNetwork.PEER_TIMEOUT_NS : 0,
             scenario.initialMembers(),
             scenario.requiresAllInitialMembers() ? scenario.initialMembers() : 1),
         created -> {
-          cluster.onTensorOpened();
+          job.onTensorOpened();
           if (created) {
             valueChecker.checkCreatedBy(rank);
           }
@@ -50,7 +51,7 @@ abstract class SimServerWorker extends SimServerClient {
 
   @Override
   final void onProgress() {
-    cluster.livenessChecker.recordProgress();
+    job.livenessChecker.recordProgress();
   }
 
   /** Waits for a step's compute time, and then runs the next step or finishes. */
@@ -84,7 +85,7 @@ abstract class SimServerWorker extends SimServerClient {
       boolean retriesIfDropped,
       Consumer<PushOutcome> next) {
     int flaw = random.nextInt(25);
-    ValueChecker.TrackedPush push = valueChecker.newPush(rank, flaw > 1);
+    PushedValueChecker.TrackedPush push = valueChecker.newPush(rank, flaw > 1);
     PushArguments arguments =
         new PushArguments(
             Tensor.wrap(markerTensor.gradient(push.slot, flaw != 0)),
@@ -119,6 +120,6 @@ abstract class SimServerWorker extends SimServerClient {
   @Override
   public final void onKilled() {
     super.onKilled();
-    cluster.onWorkerDied(this);
+    job.onWorkerDied(this);
   }
 }

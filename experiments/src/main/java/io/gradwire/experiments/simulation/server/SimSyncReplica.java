@@ -1,8 +1,9 @@
 package io.gradwire.experiments.simulation.server;
 
+import static io.gradwire.experiments.invariants.InvariantViolation.check;
+
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
-import io.gradwire.experiments.simulation.world.InvariantViolation;
 import io.gradwire.experiments.simulation.world.SimProcess;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.server.internal.client.PushOutcome;
@@ -32,8 +33,8 @@ final class SimSyncReplica extends SimServerWorker {
   /** The version of a snapshot that this worker was asked for and has not uploaded yet. */
   private long pendingSnapshotVersion = PullSpec.NO_VERSION;
 
-  SimSyncReplica(SimServerCluster cluster, SimProcess process, int rank) {
-    super(cluster, process, rank);
+  SimSyncReplica(SimServerJob job, SimProcess process, int rank) {
+    super(job, process, rank);
   }
 
   @Override
@@ -69,9 +70,11 @@ final class SimSyncReplica extends SimServerWorker {
 
   private void checkBlob(TensorSession.Blob blob, boolean snapshot) {
     Frame bytes = blob.bytes();
-    InvariantViolation.check(
+    check(
         bytes != null && Arrays.equals(bytes.toByteArray(), stateBytes(blob.version(), snapshot)),
-        () -> this + " got a blob that nobody stored at version " + blob.version());
+        "%s got a blob that nobody stored at version %s",
+        this,
+        blob.version());
   }
 
   private void fetchSnapshot() {
@@ -81,8 +84,8 @@ final class SimSyncReplica extends SimServerWorker {
         () -> session.getBlob(PullSpec.NO_VERSION, blocksRounds),
         blob -> {
           if (blob.status() == ServerReply.Status.NO_DONOR) {
-            if (cluster.isFaultFreeSince(sinceNs)) {
-              cluster.livenessChecker.checkSnapshotWasRequested(this, sinceNs);
+            if (job.isFaultFreeSince(sinceNs)) {
+              job.livenessChecker.checkSnapshotWasRequested(this, sinceNs);
             }
             joinAtStart();
           } else if (blob.status() == ServerReply.Status.OK) {
@@ -153,7 +156,7 @@ final class SimSyncReplica extends SimServerWorker {
    */
   private void pushMismatchedCall() {
     log("makes a mismatched call");
-    cluster.onMismatchedCall(this);
+    job.onMismatchedCall(this);
     push("another call");
   }
 
@@ -171,13 +174,18 @@ final class SimSyncReplica extends SimServerWorker {
       register();
       return;
     }
-    InvariantViolation.check(
+    check(
         receipt.version() == version + 1,
-        () -> this + " went from version " + version + " to " + receipt.version());
-    InvariantViolation.check(
+        "%s went from version %s to %s",
+        this,
+        version,
+        receipt.version());
+    check(
         receipt.notes().values().stream()
             .anyMatch(note -> Arrays.equals(note, new byte[] {(byte) version})),
-        () -> this + " got no note of the round after version " + version);
+        "%s got no note of the round after version %s",
+        this,
+        version);
     version++;
     boolean beforeNextPush =
         receipt.snapshotRequest() == ServerReply.SnapshotRequest.BEFORE_NEXT_PUSH;
@@ -214,8 +222,7 @@ final class SimSyncReplica extends SimServerWorker {
         () -> session.getBlob(atVersion, false),
         blob -> {
           if (blob.status() != ServerReply.Status.EXPIRED) {
-            InvariantViolation.check(
-                blob.version() == atVersion, () -> this + " got the blob of another version");
+            check(blob.version() == atVersion, "%s got the blob of another version", this);
             checkBlob(blob, false);
           }
           compute(this::step);

@@ -1,5 +1,6 @@
 package io.gradwire.experiments.simulation.world;
 
+import static io.gradwire.experiments.invariants.InvariantViolation.check;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.settings.HostPort;
@@ -20,7 +21,7 @@ public final class SimNetwork {
   /** A listening port. */
   record Port(SimProcess process, Transport.Acceptor acceptor) {}
 
-  public final SimScheduler scheduler;
+  public final SimScheduler scheduler = new SimScheduler();
   public final SplittableRandom random;
 
   /** How many unconsumed messages a connection accepts. */
@@ -30,24 +31,22 @@ public final class SimNetwork {
   private final Map<HostPort, Port> ports = new HashMap<>();
   private final Map<Long, HostPort> relayTargets = new HashMap<>();
 
-  /** How many faults block each direction between two machines. */
-  private final int[][] blockCounts;
+  /** For each direction between two machines, when the faults that block it end. */
+  private final long[][] blockedUntilNs;
 
   private final long typicalLatencyNs;
+  private final long fatalMessage;
   private long messageCount;
-  private long fatalMessage = -1;
 
-  public SimNetwork(
-      SimScheduler scheduler,
-      SplittableRandom random,
-      int machines,
-      int window,
-      long typicalLatencyNs) {
-    this.scheduler = scheduler;
+  /**
+   * The process that is about to send the message numbered {@code fatalMessage} crashes instead.
+   */
+  public SimNetwork(SimScenario scenario, SplittableRandom random, long fatalMessage) {
     this.random = random;
-    this.window = window;
-    this.typicalLatencyNs = typicalLatencyNs;
-    blockCounts = new int[machines][machines];
+    this.fatalMessage = fatalMessage;
+    window = scenario.window();
+    typicalLatencyNs = scenario.latencyNs();
+    blockedUntilNs = new long[scenario.machines()][scenario.machines()];
   }
 
   public void listen(HostPort address, SimProcess process, Transport.Acceptor acceptor) {
@@ -76,12 +75,20 @@ public final class SimNetwork {
     return port == null || (!port.process.isAlive() && !port.process.hasVanished()) ? null : port;
   }
 
-  public void adjustBlockCount(int from, int to, int change) {
-    blockCounts[from][to] += from == to ? 0 : change;
+  /** Blocks the paths between two sets of machines, given as bit masks, in one direction. */
+  void block(int senders, int receivers, long durationNs) {
+    for (int from = 0; from < blockedUntilNs.length; from++) {
+      for (int to = 0; to < blockedUntilNs.length; to++) {
+        if (from != to && ((senders >> from) & (receivers >> to) & 1) == 1) {
+          blockedUntilNs[from][to] =
+              Math.max(blockedUntilNs[from][to], scheduler.nowNs() + durationNs);
+        }
+      }
+    }
   }
 
   boolean isPathOpen(int from, int to) {
-    return blockCounts[from][to] == 0;
+    return blockedUntilNs[from][to] <= scheduler.nowNs();
   }
 
   /**
@@ -96,22 +103,17 @@ public final class SimNetwork {
     return messageCount;
   }
 
-  /** Makes the process that is about to send the message with this number crash instead. */
-  public void crashAt(long message) {
-    fatalMessage = message;
-  }
-
   /**
    * Runs the remaining events after every process has ended, and checks that no buffer has leaked.
    */
   public void drain(long deadlineNs) {
     while (scheduler.step()) {
-      InvariantViolation.check(
+      check(
           scheduler.nowNs() < deadlineNs,
-          () -> "events were still being scheduled after every process had ended");
+          "events were still being scheduled after every process had ended");
     }
     long leaked = allocator.metric().usedHeapMemory();
-    InvariantViolation.check(leaked == 0, () -> leaked + " bytes of messages were never freed");
+    check(leaked == 0, "%s bytes of messages were never freed", leaked);
   }
 
   /** Counts a message, and returns whether its sender must crash. */

@@ -23,7 +23,12 @@ public final class SimProcess implements ProtocolEnvironment {
     /** Handles the events that have arrived since the last call. */
     void processEvents();
 
-    void tick();
+    default void tick() {
+      processEvents();
+    }
+
+    /** Called with each message that arrives, before the protocol gets it. */
+    default void onMessage(ByteBuf message) {}
 
     /**
      * Called after the process has been killed, to free what the operating system would have freed.
@@ -34,7 +39,7 @@ public final class SimProcess implements ProtocolEnvironment {
   public final int machine;
   public final SimNetwork network;
   private final long tickNs;
-  private final List<SimSocket> sockets = new ArrayList<>();
+  final List<SimSocket> sockets = new ArrayList<>();
   private final Queue<Runnable> deferred = new ArrayDeque<>();
   private @Nullable Program program;
   private boolean alive = true;
@@ -44,6 +49,7 @@ public final class SimProcess implements ProtocolEnvironment {
   private long totalFrozenNs;
   private int messagesUntilCrash = Integer.MAX_VALUE;
   private boolean countsOnlyData;
+  private boolean hasSentData;
 
   public SimProcess(SimNetwork network, int machine, long tickNs) {
     this.network = network;
@@ -59,7 +65,10 @@ public final class SimProcess implements ProtocolEnvironment {
   private void tick() {
     if (alive) {
       sockets.removeIf(SimSocket::hasEnded);
-      List.copyOf(sockets).forEach(socket -> socket.tick(tickNs));
+      // A listener may dial, so count the sockets first.
+      for (int i = 0, count = sockets.size(); i < count; i++) {
+        sockets.get(i).tick(tickNs);
+      }
       requireNonNull(program).tick();
       schedule(tickNs, this::tick);
     }
@@ -73,7 +82,7 @@ public final class SimProcess implements ProtocolEnvironment {
     network.scheduler.schedule(delayNs, () -> run(action));
   }
 
-  public void run(Runnable action) {
+  void run(Runnable action) {
     if (freezeCount > 0 && alive) {
       deferred.add(action);
       return;
@@ -98,17 +107,22 @@ public final class SimProcess implements ProtocolEnvironment {
     return alive && freezeCount == 0;
   }
 
-  public List<SimSocket> sockets() {
-    return sockets;
+  public List<SimSocket> openSockets() {
+    return sockets.stream().filter(SimSocket::isOpen).toList();
   }
 
-  public void freeze() {
+  void onMessage(ByteBuf message) {
+    requireNonNull(program).onMessage(message);
+  }
+
+  void freeze(long durationNs) {
     if (freezeCount++ == 0) {
       frozenAtNs = network.scheduler.nowNs();
     }
+    network.scheduler.schedule(durationNs, this::unfreeze);
   }
 
-  public void unfreeze() {
+  private void unfreeze() {
     if (--freezeCount == 0) {
       totalFrozenNs += network.scheduler.nowNs() - frozenAtNs;
       runDeferred();
@@ -122,17 +136,22 @@ public final class SimProcess implements ProtocolEnvironment {
   }
 
   /**
-   * Makes the process crash after it has sent this many more messages. With {@code onlyData}, only
-   * a round's data messages count, which makes it likely that some peers can finish that round and
-   * others cannot.
+   * Makes the process crash after a few more messages. Often only a round's data messages or a
+   * disk's writes count, which makes it likely that some peers can finish that round and others
+   * cannot.
    */
-  public void crashAfter(int messages, boolean onlyData) {
-    messagesUntilCrash = messages;
-    countsOnlyData = onlyData;
+  void crashSoon() {
+    int peers = openSockets().size();
+    countsOnlyData = hasSentData && network.random.nextInt(3) > 0;
+    messagesUntilCrash =
+        countsOnlyData
+            ? 1 + network.random.nextInt(Math.max(1, peers - 2))
+            : network.random.nextInt(2 * peers + 3);
   }
 
   /** Counts a message that is about to be sent, and crashes the process if that is due. */
   public void beforeSend(boolean isData) {
+    hasSentData |= isData;
     if (alive
         && (network.countMessageAndCheckCrash()
             || ((isData || !countsOnlyData) && messagesUntilCrash-- == 0))) {

@@ -67,7 +67,7 @@ public final class SimSocket implements Connection {
     this.process = process;
     this.remoteMachine = remoteMachine;
     network = process.network;
-    process.sockets().add(this);
+    process.sockets.add(this);
   }
 
   static void dial(
@@ -189,7 +189,7 @@ public final class SimSocket implements Connection {
     return ended;
   }
 
-  public boolean isOpen() {
+  boolean isOpen() {
     return handshakeDone && !ended;
   }
 
@@ -237,7 +237,7 @@ public final class SimSocket implements Connection {
   }
 
   /** Resets the connection, and drops the messages in flight. */
-  public void reset() {
+  void reset() {
     for (SimSocket side : List.of(this, requireNonNull(remote))) {
       side.dropsMessages = true;
       side.process.schedule(
@@ -246,7 +246,7 @@ public final class SimSocket implements Connection {
   }
 
   /** Silently drops everything that this end sends from now on. */
-  public void blackHole() {
+  void blackHole() {
     dropsMessages = true;
   }
 
@@ -276,7 +276,10 @@ public final class SimSocket implements Connection {
     InboundMessage inbound = new InboundMessage(stream, bytes, () -> onConsumed(state));
     sendToRemote(
         arrivalOfMessage(stream),
-        other -> requireNonNull(other.listener).received(inbound),
+        other -> {
+          other.process.onMessage(bytes);
+          requireNonNull(other.listener).received(inbound);
+        },
         bytes::release);
   }
 

@@ -1,5 +1,5 @@
 /**
- * The simulated clock, network and processes that both fault simulations run on. It implements the
+ * The simulated clock, network and processes, and the faults that hit them. It implements the
  * transport's contract, and contains no protocol logic.
  */
 @NullMarked

@@ -1,8 +1,10 @@
 package io.gradwire.experiments.simulation.server;
 
+import static io.gradwire.experiments.simulation.FaultSimulation.SERVER;
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.gradwire.experiments.simulation.server.ServerSimulation.Run;
+import io.gradwire.experiments.simulation.FaultSimulation;
+import io.gradwire.experiments.simulation.FaultSimulation.ScheduleResult;
 import java.util.List;
 import java.util.SplittableRandom;
 import java.util.function.LongFunction;
@@ -13,9 +15,10 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
 class ServerSimulationTest {
-  private static List<Run> runWithoutViolations(LongStream numbers, LongFunction<Run> schedule) {
-    List<Run> runs = numbers.parallel().mapToObj(schedule).toList();
-    for (Run run : runs) {
+  private static List<ScheduleResult> runWithoutViolations(
+      LongStream numbers, LongFunction<ScheduleResult> schedule) {
+    List<ScheduleResult> runs = numbers.parallel().mapToObj(schedule).toList();
+    for (ScheduleResult run : runs) {
       assertThat(run.violation())
           .as(
               "seed %d, for bin/gradwire simulate --protocol server --replay%n%s%n",
@@ -25,7 +28,7 @@ class ServerSimulationTest {
     return runs;
   }
 
-  private static long countRunsWithEvent(List<Run> runs, String event) {
+  private static long countRunsWithEvent(List<ScheduleResult> runs, String event) {
     return runs.stream()
         .filter(run -> run.eventLog().stream().anyMatch(line -> line.contains(event)))
         .count();
@@ -33,9 +36,9 @@ class ServerSimulationTest {
 
   @Test
   void noScheduleBreaksAPromise() {
-    List<Run> runs = runWithoutViolations(LongStream.range(0, 150), ServerSimulation::run);
+    List<ScheduleResult> runs = runWithoutViolations(LongStream.range(0, 150), SERVER::run);
     assertThat(runs)
-        .filteredOn(run -> run.stoppedBy() == null && run.restarts() > 0 && run.pushes() > 10)
+        .filteredOn(run -> run.stoppedBy() == null && run.changes() > 0 && run.work() > 10)
         .as("jobs that outlived a server")
         .hasSizeGreaterThan(25);
     assertThat(countRunsWithEvent(runs, "has the state of version"))
@@ -66,18 +69,17 @@ class ServerSimulationTest {
                 })
             .findFirst()
             .orElseThrow();
-    long instants = ServerSimulation.crashAt(seed, ServerSimulation.NO_CRASH).instants();
-    List<Run> runs =
+    long instants = SERVER.crashAt(seed, FaultSimulation.NO_CRASH).instants();
+    List<ScheduleResult> runs =
         runWithoutViolations(
-            LongStream.range(0, instants), instant -> ServerSimulation.crashAt(seed, instant));
+            LongStream.range(0, instants), instant -> SERVER.crashAt(seed, instant));
     assertThat(runs).hasSizeGreaterThan(50).allMatch(run -> run.stoppedBy() == null);
-    assertThat(runs).filteredOn(run -> run.restarts() > 0).hasSizeGreaterThan(20);
+    assertThat(runs).filteredOn(run -> run.changes() > 0).hasSizeGreaterThan(20);
   }
 
   @Test
   void aSeedReplaysExactly() {
     LongStream.range(0, 10)
-        .forEach(
-            seed -> assertThat(ServerSimulation.run(seed)).isEqualTo(ServerSimulation.run(seed)));
+        .forEach(seed -> assertThat(SERVER.run(seed)).isEqualTo(SERVER.run(seed)));
   }
 }

@@ -1,16 +1,19 @@
 package io.gradwire.experiments.simulation.collectives;
 
+import static io.gradwire.experiments.simulation.FaultSimulation.COLLECTIVES;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.gradwire.experiments.simulation.FaultSimulation;
+import io.gradwire.experiments.simulation.FaultSimulation.ScheduleResult;
 import java.util.List;
 import java.util.SplittableRandom;
 import java.util.stream.LongStream;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 
-class FaultSimulationTest {
-  private static void assertKeptEveryPromise(List<FaultSimulation.ScheduleResult> scheduleResults) {
-    for (FaultSimulation.ScheduleResult scheduleResult : scheduleResults) {
+class CollectivesSimulationTest {
+  private static void assertKeptEveryPromise(List<ScheduleResult> scheduleResults) {
+    for (ScheduleResult scheduleResult : scheduleResults) {
       assertThat(scheduleResult.violation())
           .as(
               "replay with: bin/gradwire simulate --replay %d%n%s%n",
@@ -21,27 +24,26 @@ class FaultSimulationTest {
 
   @Test
   void theFirstHundredSchedulesBreakNoPromise() {
-    assertKeptEveryPromise(
-        LongStream.range(0, 100).parallel().mapToObj(FaultSimulation::run).toList());
+    assertKeptEveryPromise(LongStream.range(0, 100).parallel().mapToObj(COLLECTIVES::run).toList());
   }
 
   @Test
   @Tag("slow")
   void noScheduleBreaksAPromise() {
-    List<FaultSimulation.ScheduleResult> scheduleResults =
-        LongStream.range(0, 1500).parallel().mapToObj(FaultSimulation::run).toList();
+    List<ScheduleResult> scheduleResults =
+        LongStream.range(0, 1500).parallel().mapToObj(COLLECTIVES::run).toList();
 
     assertKeptEveryPromise(scheduleResults);
     assertThat(scheduleResults)
         .filteredOn(
-            scheduleResult -> scheduleResult.stoppedBy() == null && scheduleResult.views() > 2)
+            scheduleResult -> scheduleResult.stoppedBy() == null && scheduleResult.changes() > 2)
         .as("jobs that outlived several views")
         .hasSizeGreaterThan(500);
     assertThat(scheduleResults)
         .filteredOn(
             scheduleResult ->
                 scheduleResult.eventLog().stream()
-                    .anyMatch(line -> line.matches(".*sub-group reached its end in view [3-9]")))
+                    .anyMatch(line -> line.matches(".*wing.*complete in view [3-9]")))
         .as("sub-groups that outlived several views")
         .hasSizeGreaterThan(25);
   }
@@ -52,9 +54,10 @@ class FaultSimulationTest {
     LongStream.range(0, 1000)
         .filter(
             seed -> {
-              JobScenario job = JobScenario.draw(new SplittableRandom(seed));
+              CollectivesScenario job = CollectivesScenario.draw(new SplittableRandom(seed));
               return job.isElastic()
                   && !job.embedded()
+                  && job.subgroupSize() == 0
                   && job.size() == 3
                   && job.initialWorkers() == 3
                   && job.rounds() < 14;
@@ -62,11 +65,11 @@ class FaultSimulationTest {
         .limit(4)
         .forEach(
             seed -> {
-              long messages = FaultSimulation.crashAt(seed, FaultSimulation.NO_CRASH).messages();
-              List<FaultSimulation.ScheduleResult> scheduleResults =
+              long messages = COLLECTIVES.crashAt(seed, FaultSimulation.NO_CRASH).instants();
+              List<ScheduleResult> scheduleResults =
                   LongStream.range(0, messages)
                       .parallel()
-                      .mapToObj(message -> FaultSimulation.crashAt(seed, message))
+                      .mapToObj(message -> COLLECTIVES.crashAt(seed, message))
                       .toList();
               assertThat(scheduleResults)
                   .hasSizeGreaterThan(100)
@@ -87,7 +90,6 @@ class FaultSimulationTest {
   @Test
   void aSeedReplaysExactly() {
     LongStream.range(0, 50)
-        .forEach(
-            seed -> assertThat(FaultSimulation.run(seed)).isEqualTo(FaultSimulation.run(seed)));
+        .forEach(seed -> assertThat(COLLECTIVES.run(seed)).isEqualTo(COLLECTIVES.run(seed)));
   }
 }

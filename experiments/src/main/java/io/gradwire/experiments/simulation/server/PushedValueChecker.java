@@ -1,6 +1,7 @@
 package io.gradwire.experiments.simulation.server;
 
-import io.gradwire.experiments.simulation.world.InvariantViolation;
+import static io.gradwire.experiments.invariants.InvariantViolation.check;
+
 import io.gradwire.server.internal.client.PushOutcome;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.server.internal.wire.ServerReply;
@@ -8,7 +9,6 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
-import java.util.Locale;
 import java.util.Map;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
@@ -17,7 +17,7 @@ import org.jspecify.annotations.Nullable;
  * Checks the values that simulated clients receive: every push is applied exactly once, and all
  * clients get the same bits for a version.
  */
-final class ValueChecker {
+final class PushedValueChecker {
   /** One update that a worker has begun to push. */
   static final class TrackedPush {
     final int slot;
@@ -69,7 +69,7 @@ final class ValueChecker {
   /** Whether, in each round so far, every worker must have reached all servers or none. */
   private boolean sameMembersEverywhere = true;
 
-  ValueChecker(ServerScenario scenario) {
+  PushedValueChecker(ServerScenario scenario) {
     this.scenario = scenario;
     markerTensor = new MarkerTensor(scenario);
     sync = scenario.consistency().isSync();
@@ -119,15 +119,12 @@ final class ValueChecker {
 
   private void checkCreator(int server, int rank) {
     int known = creatorByServer.computeIfAbsent(server, unused -> rank);
-    InvariantViolation.check(
+    check(
         known == rank && rank >= 0,
-        () ->
-            String.format(
-                Locale.ROOT,
-                "server %d has the initial values of rank %d and of rank %d",
-                server,
-                known,
-                rank));
+        "server %d has the initial values of rank %d and of rank %d",
+        server,
+        known,
+        rank);
   }
 
   /**
@@ -137,9 +134,11 @@ final class ValueChecker {
   void checkReceipt(TrackedPush push, PushOutcome receipt, boolean neverDropped) {
     push.acknowledgedAt = nextLogicalTime();
     acknowledgedCount++;
-    InvariantViolation.check(
+    check(
         receipt.contributors().contains(push.rank) == push.usable,
-        () -> push + " has a receipt with " + receipt.participation());
+        "%s has a receipt with %s",
+        push,
+        receipt.participation());
     if (sync && (neverDropped || scenario.replicas())) {
       checkSameParticipation(receipt);
     }
@@ -156,15 +155,12 @@ final class ValueChecker {
   private void checkSameParticipation(PushOutcome round) {
     PushOutcome.Participation known =
         participationByVersion.computeIfAbsent(round.version(), unused -> round.participation());
-    InvariantViolation.check(
+    check(
         known.equals(round.participation()),
-        () ->
-            String.format(
-                Locale.ROOT,
-                "version %d was reported with both %s and %s",
-                round.version(),
-                known,
-                round.participation()));
+        "version %d was reported with both %s and %s",
+        round.version(),
+        known,
+        round.participation());
   }
 
   private void checkExpectedFactor(TrackedPush push) {
@@ -173,15 +169,12 @@ final class ValueChecker {
             .mapToObj(i -> push.factors[i])
             .min(Float::compare)
             .orElseThrow();
-    InvariantViolation.check(
+    check(
         least == 0 || push.expectedFactor == 0 || Math.abs(least - push.expectedFactor) < 1e-6,
-        () ->
-            String.format(
-                Locale.ROOT,
-                "%s was applied with the factor %s, but its receipt implies %s",
-                push,
-                least,
-                push.expectedFactor));
+        "%s was applied with the factor %s, but its receipt implies %s",
+        push,
+        least,
+        push.expectedFactor);
   }
 
   void checkPull(
@@ -219,15 +212,12 @@ final class ValueChecker {
 
   private void checkSameBits(SimServerClient client, int server, long version, float[] values) {
     long hash = markerTensor.hashRange(values, server);
-    InvariantViolation.check(
+    check(
         hashes.computeIfAbsent(new ShardVersion(server, version), unused -> hash) == hash,
-        () ->
-            String.format(
-                Locale.ROOT,
-                "%s has other bits than an earlier client for version %d of server %d",
-                client,
-                version,
-                server));
+        "%s has other bits than an earlier client for version %d of server %d",
+        client,
+        version,
+        server);
   }
 
   private void checkMarkers(SimServerClient client, int server, long round, float[] values) {
@@ -236,15 +226,20 @@ final class ValueChecker {
       if (factor == 0) {
         continue;
       }
-      int at = slot;
-      InvariantViolation.check(
+
+      check(
           slot < pushes.size() && pushes.get(slot).usable,
-          () -> client + " finds push " + at + ", which was left out or never made");
+          "%s finds push %s, which was left out or never made",
+          client,
+          slot);
       TrackedPush push = pushes.get(slot);
-      InvariantViolation.check(
+      check(
           push.factors[server] == 0
               || (push.factors[server] == factor && push.rounds[server] == round),
-          () -> client + " finds that server " + server + " has applied " + push + " twice");
+          "%s finds that server %s has applied %s twice",
+          client,
+          server,
+          push);
       if (push.factors[server] == 0) {
         push.factors[server] = factor;
         push.rounds[server] = round;
@@ -265,13 +260,16 @@ final class ValueChecker {
       if (!accumulates) {
         continue;
       }
-      int index = server;
+
       checkMarkers(client, server, 0, values);
       for (TrackedPush push : pushes) {
         boolean due = push.acknowledgedAt < (push.rank == client.rank ? Long.MAX_VALUE : startedAt);
-        InvariantViolation.check(
+        check(
             !due || !push.usable || markerTensor.containsPush(values, server, push.slot),
-            () -> client + " finds that server " + index + " lacks the acknowledged " + push);
+            "%s finds that server %s lacks the acknowledged %s",
+            client,
+            server,
+            push);
       }
     }
   }
@@ -282,16 +280,17 @@ final class ValueChecker {
    */
   void checkFinalValues(SimServerClient client, float[] values, ServerReply.Answer answer) {
     finalValues = finalValues == null ? values.clone() : finalValues;
-    InvariantViolation.check(
+    check(
         answer.flag() && Arrays.equals(finalValues, values),
-        () -> client + " ends with other values than an earlier client");
+        "%s ends with other values than an earlier client",
+        client);
     if (scenario.rule().kind() == UpdateRuleSpec.Kind.SUM
         && scenario.pushes().equals("none")
         && scenario.pulls().equals("none")) {
-      InvariantViolation.check(
+      check(
           IntStream.range(0, scenario.servers())
               .allMatch(server -> markerTensor.matchesMarkedSum(values, server)),
-          () -> "the tensor is not the sum of the pushes that have marked it");
+          "the tensor is not the sum of the pushes that have marked it");
     }
   }
 
@@ -310,24 +309,22 @@ final class ValueChecker {
       least = Math.round(usable.stream().mapToDouble(push -> push.factors[0]).sum());
       most = least;
     }
-    if (updates < least || updates > most) {
-      throw new InvariantViolation(
-          String.format(
-              Locale.ROOT,
-              "the first server has made %d updates, where its pushes make %d to %d",
-              updates,
-              least,
-              most));
-    }
+    check(
+        least <= updates && updates <= most,
+        "the first server has made %d updates, where its pushes make %d to %d",
+        updates,
+        least,
+        most);
   }
 
   /** The final check for an averaging-only tensor, once every round has been replayed. */
   void checkAllRounds(long updates) {
     for (TrackedPush push : pushes) {
       for (float factor : push.factors) {
-        InvariantViolation.check(
+        check(
             factor != 0 || !push.usable || push.acknowledgedAt == Long.MAX_VALUE,
-            () -> "the acknowledged " + push + " is in no round of one server");
+            "the acknowledged %s is in no round of one server",
+            push);
       }
     }
     checkUpdateCount(updates);

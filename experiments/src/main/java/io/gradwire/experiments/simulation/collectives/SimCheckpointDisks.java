@@ -1,9 +1,10 @@
 package io.gradwire.experiments.simulation.collectives;
 
-import io.gradwire.experiments.simulation.world.InvariantViolation;
+import static io.gradwire.experiments.invariants.InvariantViolation.check;
+
+import io.gradwire.experiments.invariants.CheckpointLossDetector;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.checkpoint.CheckpointId;
-import io.gradwire.training.internal.checkpoint.CheckpointInventory;
 import io.gradwire.training.internal.checkpoint.CheckpointRetention;
 import io.gradwire.training.internal.checkpoint.CheckpointStore;
 import io.gradwire.training.internal.checkpoint.RunLineage;
@@ -14,24 +15,28 @@ import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
-import org.jspecify.annotations.Nullable;
+import java.util.SplittableRandom;
 
 /**
  * Simulates the disks of a job whose workers save after every step, and checks that the newest
  * complete checkpoint is never lost. In half of all jobs the workers share one disk. One machine's
  * saves fail half of the time, several in a row.
  */
-final class CheckpointChecker {
+final class SimCheckpointDisks {
   private static final RunLineage LINEAGE = RunLineage.start(1, 1);
   private static final int FAILURES_IN_A_ROW = 4;
 
-  private final JobScenario scenario;
-  private final Map<Integer, Disk> disks = new HashMap<>();
+  private final boolean sharesDisk;
+  private final int failingMachine;
+  private final int failurePhase;
+  private final Map<Integer, Set<CheckpointFile>> filesByDisk = new HashMap<>();
   private final Map<CheckpointId, Set<Integer>> writers = new HashMap<>();
-  private @Nullable CheckpointId newestComplete;
+  private final CheckpointLossDetector detector = new CheckpointLossDetector();
 
-  CheckpointChecker(JobScenario scenario) {
-    this.scenario = scenario;
+  SimCheckpointDisks(int machines, SplittableRandom random) {
+    sharesDisk = random.nextBoolean();
+    failingMachine = random.nextInt(machines);
+    failurePhase = random.nextInt(2 * FAILURES_IN_A_ROW);
   }
 
   /**
@@ -39,9 +44,10 @@ final class CheckpointChecker {
    * its knowledge of the other workers' saves, does not.
    */
   void save(int machine, CheckpointRetention retention, long step, List<Integer> members) {
-    Disk disk = disks.computeIfAbsent(scenario.rounds() % 2 == 0 ? 0 : machine, key -> new Disk());
-    if (machine == scenario.rounds() % scenario.size()
-        && (step + scenario.rounds()) / FAILURES_IN_A_ROW % 2 == 0) {
+    Disk disk =
+        new Disk(
+            filesByDisk.computeIfAbsent(sharesDisk ? 0 : machine, key -> new LinkedHashSet<>()));
+    if (machine == failingMachine && (step + failurePhase) / FAILURES_IN_A_ROW % 2 == 0) {
       retention.onWriteFailed(disk);
       return;
     }
@@ -50,27 +56,14 @@ final class CheckpointChecker {
     disk.files.add(id.file(machine));
     Set<Integer> savedBy = writers.computeIfAbsent(id, key -> new HashSet<>());
     savedBy.add(machine);
-    if (savedBy.containsAll(members) && (newestComplete == null || step > newestComplete.step())) {
-      newestComplete = id;
+    if (savedBy.containsAll(members)) {
+      detector.onComplete(step);
     }
     retention.onWritten(disk, before, id, LINEAGE);
-    requireResumable();
+    detector.findLoss(filesByDisk).ifPresent(finding -> check(false, "%s", finding));
   }
 
-  private void requireResumable() {
-    CheckpointId newest = newestComplete;
-    if (newest != null) {
-      Map<Integer, Collection<CheckpointFile>> listings = new HashMap<>();
-      disks.forEach((machine, disk) -> listings.put(machine, disk.files));
-      CheckpointInventory inventory = new CheckpointInventory(listings, (ranks, members) -> true);
-      InvariantViolation.check(
-          inventory.isComplete(newest) && inventory.choose().orElseThrow().step() >= newest.step(),
-          () -> "the complete checkpoint of step " + newest.step() + " is lost");
-    }
-  }
-
-  private static final class Disk implements CheckpointStore {
-    final Set<CheckpointFile> files = new LinkedHashSet<>();
+  private record Disk(Set<CheckpointFile> files) implements CheckpointStore {
 
     @Override
     public Collection<CheckpointFile> list() {

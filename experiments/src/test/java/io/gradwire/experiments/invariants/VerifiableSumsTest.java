@@ -1,4 +1,4 @@
-package io.gradwire.experiments.soak;
+package io.gradwire.experiments.invariants;
 
 import static org.assertj.core.api.Assertions.assertThat;
 

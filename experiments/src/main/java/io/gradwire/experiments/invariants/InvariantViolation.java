@@ -1,20 +1,23 @@
-package io.gradwire.experiments.simulation.world;
+package io.gradwire.experiments.invariants;
 
 import java.util.Arrays;
-import java.util.function.Supplier;
+import java.util.Locale;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Thrown when a simulation finds a broken promise. It is an {@code Error}, so that the code under
  * test does not handle it as a failure of its own.
  */
 public final class InvariantViolation extends AssertionError {
-  public InvariantViolation(String message) {
+  private InvariantViolation(String message) {
     super(message);
   }
 
-  public static void check(boolean holds, Supplier<String> message) {
+  /** Throws unless the promise holds. The message is formatted only then. */
+  @SuppressWarnings("AnnotateFormatMethod") // The annotation is not worth a dependency.
+  public static void check(boolean holds, String format, @Nullable Object... values) {
     if (!holds) {
-      throw new InvariantViolation(message.get());
+      throw new InvariantViolation(String.format(Locale.ROOT, format, values));
     }
   }
 

@@ -17,7 +17,7 @@ import java.util.List;
  * One stateless collective call of a {@link SimWorkload}, and the sum of all inputs as computed
  * from the call's outputs.
  */
-final class CollectiveSum {
+final class SummingCall {
   final CollectiveOp<Round> call;
 
   private final int length;
@@ -29,7 +29,7 @@ final class CollectiveSum {
    */
   private int factor = 1;
 
-  CollectiveSum(SimWorkload.SumCollective kind, CallContext context, float[] input) {
+  SummingCall(SimWorkload.SumCollective kind, CallContext context, float[] input) {
     length = input.length;
     call =
         switch (kind) {

@@ -1,5 +1,6 @@
 package io.gradwire.experiments.simulation.server;
 
+import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimProcess;
 import io.gradwire.server.internal.handler.ServerLimits;
 import io.gradwire.server.internal.handler.ServerProtocol;
@@ -8,19 +9,15 @@ import java.nio.file.Path;
 import java.util.function.Consumer;
 
 /** One incarnation of a simulated server, from its recovery from disk to its death. */
-final class SimServerProcess implements SimProcess.Program {
-  final SimProcess process;
-  private final ServerProtocol protocol;
-  private final Consumer<SimServerProcess> onDeath;
-
-  SimServerProcess(
-      SimProcess process,
+record SimParameterServer(ServerProtocol protocol, Runnable onDeath) implements SimProcess.Program {
+  static SimProcess start(
+      SimNetwork network,
+      int index,
       ServerScenario scenario,
       SimServerDisk disk,
-      Consumer<SimServerProcess> onDeath) {
-    this.process = process;
-    this.onDeath = onDeath;
-    protocol =
+      Consumer<SimProcess> onDeath) {
+    SimProcess process = new SimProcess(network, index, ServerProtocol.TICK_NS);
+    ServerProtocol protocol =
         new ServerProtocol(
             process,
             new ServerLimits(
@@ -28,13 +25,14 @@ final class SimServerProcess implements SimProcess.Program {
                 Long.MAX_VALUE,
                 Integer.MAX_VALUE,
                 scenario.maxClientRows(),
-                ServerScenario.PEER_TIMEOUT_NS),
+                SimNetwork.PEER_TIMEOUT_NS),
             disk.mount(process),
             // With this memory budget the pool never creates a file.
             new RequestBodyPool(Long.MAX_VALUE / 2, 0, Path.of("")),
             ServerScenario.KERNELS);
-    process.network.listen(scenario.address(process.machine), process, protocol);
-    process.start(this);
+    network.listen(scenario.address(index), process, protocol);
+    process.start(new SimParameterServer(protocol, () -> onDeath.accept(process)));
+    return process;
   }
 
   @Override
@@ -49,6 +47,6 @@ final class SimServerProcess implements SimProcess.Program {
 
   @Override
   public void onKilled() {
-    onDeath.accept(this);
+    onDeath.run();
   }
 }

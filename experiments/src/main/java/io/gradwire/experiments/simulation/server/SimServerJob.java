@@ -1,11 +1,16 @@
 package io.gradwire.experiments.simulation.server;
 
+import static io.gradwire.experiments.invariants.InvariantViolation.check;
+
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
-import io.gradwire.experiments.simulation.server.ServerScenario.Fault;
-import io.gradwire.experiments.simulation.world.InvariantViolation;
+import io.gradwire.experiments.invariants.InvariantViolation;
+import io.gradwire.experiments.simulation.world.Fault;
+import io.gradwire.experiments.simulation.world.FaultInjector;
+import io.gradwire.experiments.simulation.world.SimJob;
 import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimProcess;
+import io.gradwire.experiments.simulation.world.SimScenario;
 import io.gradwire.experiments.simulation.world.SimScheduler;
 import io.gradwire.server.internal.handler.ServerProtocol;
 import io.gradwire.server.internal.state.ClientTable;
@@ -21,31 +26,32 @@ import org.jspecify.annotations.Nullable;
  * One simulated job. It starts the servers and clients, restarts those that die, and runs the final
  * check.
  */
-final class SimServerCluster {
+final class SimServerJob implements SimJob {
   /** Enough for each server and each client to have its own machine. */
   static final int MACHINES = 24;
 
   /** The time for a dial that gets no response, plus the longest backoff after it. */
-  static final long REDIAL_NS = ServerScenario.PEER_TIMEOUT_NS * 8 / 5;
+  private static final long REDIAL_NS = SimNetwork.PEER_TIMEOUT_NS * 8 / 5;
 
   /** A job that runs this long has hung. It is far beyond every deadline but the call timeout. */
   private static final long HANG_NS = 4 * ServerScenario.JOIN_TIMEOUT_NS;
 
   /** A server that restarts within this time must not drop any member. */
-  private static final long QUICK_RESTART_NS = ServerScenario.PEER_TIMEOUT_NS / 5;
+  private static final long QUICK_RESTART_NS = SimNetwork.PEER_TIMEOUT_NS / 5;
 
   private interface ClientFactory {
-    SimServerClient create(SimServerCluster cluster, SimProcess process, int rank);
+    SimServerClient create(SimServerJob job, SimProcess process, int rank);
   }
 
   final ServerScenario scenario;
-  final ValueChecker valueChecker;
+  final PushedValueChecker valueChecker;
   final LivenessChecker livenessChecker;
   private final SimNetwork network;
+  private final FaultInjector faultInjector;
   private final SimScheduler scheduler;
   private final SplittableRandom random;
   private final List<SimServerDisk> disks;
-  private final SimServerProcess[] servers;
+  private final SimProcess[] servers;
   private final List<SimServerClient> clients = new ArrayList<>();
   private @Nullable SimRestoreClient firstRestorer;
   private int pendingStarts;
@@ -67,22 +73,23 @@ final class SimServerCluster {
 
   private int fatalServerIndex = -1;
 
-  SimServerCluster(SimNetwork network, ServerScenario scenario) {
+  SimServerJob(SimNetwork network, ServerScenario scenario, FaultInjector faultInjector) {
     this.network = network;
+    this.faultInjector = faultInjector;
     this.scenario = scenario;
     scheduler = network.scheduler;
     random = network.random;
-    valueChecker = new ValueChecker(scenario);
+    valueChecker = new PushedValueChecker(scenario);
     livenessChecker = new LivenessChecker(scenario, scheduler);
     disks =
         Stream.generate(() -> new SimServerDisk(scenario.recordsPerSnapshot()))
             .limit(scenario.servers())
             .toList();
-    servers = new SimServerProcess[scenario.servers()];
+    servers = new SimProcess[scenario.servers()];
   }
 
-  /** Runs the job. Returns null if it finished, or the legitimate reason why it could not. */
-  @Nullable String run(List<Fault> faults) {
+  @Override
+  public @Nullable String run() {
     IntStream.range(0, servers.length).forEach(this::startServer);
     if (scenario.restores()) {
       start(0, SimRestoreClient::new);
@@ -90,19 +97,20 @@ final class SimServerCluster {
     } else {
       startWorkers();
     }
-    new ServerFaultInjector(this, network, faults).scheduleNextFault();
+    faultInjector.injectWithin(scenario.drawFaultIntervalNs(random), this);
     checkLiveness();
     await(() -> pendingStarts == 0 && clients.stream().noneMatch(SimServerClient::isBusy));
     training = false;
+    faultInjector.stop();
     if (fatalFault == null && opened) {
       runFinalCheck();
     }
     finished = true;
     clients.forEach(SimServerClient::close);
-    Stream.of(servers).forEach(server -> server.process.exit());
+    Stream.of(servers).forEach(SimProcess::exit);
     network.drain(2 * HANG_NS);
     if (fatalFault != null) {
-      return fatalFault == Fault.SERVER_LOST
+      return fatalFault == Fault.SERVICE_LOST
           ? "a server never came back"
           : "a server lost its disk";
     }
@@ -114,9 +122,7 @@ final class SimServerCluster {
       for (int i = 0; i < 8; i++) {
         scheduler.step();
       }
-      InvariantViolation.check(
-          scheduler.nowNs() < HANG_NS,
-          () -> "a hang: " + clients.stream().filter(SimServerClient::isBusy).toList());
+      check(scheduler.nowNs() < HANG_NS, "a hang: %s", clients);
     }
   }
 
@@ -138,39 +144,33 @@ final class SimServerCluster {
   private void runFinalCheck() {
     // Wait first, since a dead worker's last push may still be applied.
     long endNs = scheduler.nowNs();
-    await(
-        () -> scheduler.nowNs() > Math.max(endNs, faultEndNs) + 2 * ServerScenario.PEER_TIMEOUT_NS);
+    await(() -> scheduler.nowNs() > Math.max(endNs, faultEndNs) + 2 * SimNetwork.PEER_TIMEOUT_NS);
     scheduler.log("the final check begins");
     clients.stream()
         .filter(SimServerClient::isParked)
         .forEach(client -> client.schedule(0, client::pullLast));
     await(() -> clients.stream().noneMatch(client -> client.isBusy() || client.isParked()));
-    Stream.of(servers).forEach(server -> server.process.kill(false));
+    Stream.of(servers).forEach(server -> server.kill(false));
     start(0, FinalCheckClient::new);
     await(() -> pendingStarts == 0 && clients.stream().noneMatch(SimServerClient::isBusy));
   }
 
   private void startServer(int index) {
     servers[index] =
-        new SimServerProcess(
-            new SimProcess(network, index, ServerProtocol.TICK_NS),
-            scenario,
-            disks.get(index),
-            this::restart);
+        SimParameterServer.start(network, index, scenario, disks.get(index), this::restart);
   }
 
-  private void restart(SimServerProcess dead) {
-    int index = dead.process.machine;
+  private void restart(SimProcess dead) {
+    int index = dead.machine;
     disks.get(index).crash(random);
-    if (index == fatalServerIndex && fatalFault == Fault.SERVER_LOST) {
+    if (index == fatalServerIndex && fatalFault == Fault.SERVICE_LOST) {
       return;
     } else if (index == fatalServerIndex) {
       disks.get(index).wipe();
     }
     long downNs =
-        random.nextLong(
-            random.nextInt(3) > 0 ? QUICK_RESTART_NS : 3 * ServerScenario.PEER_TIMEOUT_NS);
-    if (downNs < QUICK_RESTART_NS && !dead.process.hasVanished()) {
+        random.nextLong(random.nextInt(3) > 0 ? QUICK_RESTART_NS : 3 * SimNetwork.PEER_TIMEOUT_NS);
+    if (downNs < QUICK_RESTART_NS && !dead.hasVanished()) {
       recordShortFault(downNs);
     } else {
       allowAllDrops(downNs);
@@ -248,7 +248,7 @@ final class SimServerCluster {
     allowDrop(worker);
     livenessChecker.recordProgress();
     if (training && (!opened || random.nextBoolean())) {
-      startWorker(random.nextLong(ServerScenario.PEER_TIMEOUT_NS));
+      startWorker(random.nextLong(SimNetwork.PEER_TIMEOUT_NS));
     }
   }
 
@@ -259,28 +259,71 @@ final class SimServerCluster {
     boolean lackedWorkers =
         scenario.requiresAllInitialMembers() && message.contains("workers, and has only");
     boolean missing =
-        fatalFault == Fault.SERVER_AMNESIA && cause instanceof IllegalArgumentException;
+        fatalFault == Fault.SERVICE_AMNESIA && cause instanceof IllegalArgumentException;
     // If all pushers are newcomers, the server cannot tell which one joined at the wrong moment.
     boolean disputed =
         cause instanceof MismatchException
             && hadMismatchedCall
             && client instanceof SimServerWorker worker
             && !worker.membership.isEstablished();
-    InvariantViolation.check(
+    check(
         missing
             || disputed
             || (cause instanceof GroupLostException
                 && (fatalFault != null || forgotten || lackedWorkers)),
-        () ->
-            client
-                + " failed although no fault explains it: "
-                + InvariantViolation.describe(cause));
+        "%s failed although no fault explains it: %s",
+        client,
+        InvariantViolation.describe(cause));
     valueChecker.allowDifferentMembers();
     tooFewWorkers |= lackedWorkers;
   }
 
+  @Override
+  public @Nullable FaultTarget chooseTarget(Fault fault) {
+    List<SimServerWorker> workers = busyWorkers();
+    if (workers.isEmpty()) {
+      return null;
+    }
+    SimProcess worker = SimScenario.oneOf(workers, random).process;
+    int server = random.nextInt(servers.length);
+    boolean all = fault == Fault.CUT && random.nextBoolean();
+    return new FaultTarget(
+        worker,
+        servers[server],
+        worker.openSockets().stream()
+            .filter(socket -> all || socket.remoteMachine() == server)
+            .toList());
+  }
+
+  @Override
+  public void onFault(Fault fault, FaultTarget target, long durationNs) {
+    SimServerWorker worker =
+        (SimServerWorker) clients.get(target.worker().machine - servers.length);
+    switch (fault) {
+      case SERVICE_FREEZE -> allowAllDrops(durationNs);
+      case SERVICE_LOST, SERVICE_AMNESIA -> injectFatalFault(target.service(), fault);
+      case CUT -> recordShortFault(0);
+      case LAG -> recordShortFault(durationNs);
+      case CLOSE -> {
+        allowDrop(worker);
+        worker.schedule(0, worker::close);
+      }
+      case FREEZE -> {
+        allowDrop(worker);
+        livenessChecker.recordProgress();
+        scheduler.schedule(durationNs, () -> livenessChecker.allowStall(REDIAL_NS));
+      }
+      case BLACK_HOLE, UNREACHABLE -> {
+        allowDrop(worker);
+        livenessChecker.allowStall(REDIAL_NS + (fault == Fault.UNREACHABLE ? durationNs : 0));
+      }
+      // A death is recorded when it happens.
+      default -> {}
+    }
+  }
+
   /** Records that a fault may legitimately get this worker dropped. */
-  void allowDrop(SimServerWorker worker) {
+  private void allowDrop(SimServerWorker worker) {
     worker.membership.allowDrop();
     valueChecker.allowDifferentMembers();
   }
@@ -292,7 +335,7 @@ final class SimServerCluster {
   }
 
   /** Records that a server is unreachable for this long, so that any worker may be dropped. */
-  void allowAllDrops(long durationNs) {
+  private void allowAllDrops(long durationNs) {
     recordFault(durationNs + REDIAL_NS);
     dropsAllowedUntilNs = faultEndNs;
     livenessChecker.allowAllDrops();
@@ -302,11 +345,11 @@ final class SimServerCluster {
   /**
    * Records a short fault, which must not get a member dropped unless it overlaps another fault.
    */
-  void recordShortFault(long durationNs) {
+  private void recordShortFault(long durationNs) {
     if (scheduler.nowNs() < faultEndNs) {
       allowAllDrops(durationNs);
     } else {
-      recordFault(durationNs + ServerScenario.PEER_TIMEOUT_NS / 2);
+      recordFault(durationNs + SimNetwork.PEER_TIMEOUT_NS / 2);
     }
   }
 
@@ -319,7 +362,7 @@ final class SimServerCluster {
    * Injects a fault that the job cannot survive. It is skipped while a client has not opened the
    * tensor yet, since that client could legitimately create a new one.
    */
-  void injectFatalFault(SimProcess server, Fault fault) {
+  private void injectFatalFault(SimProcess server, Fault fault) {
     if (fatalFault == null
         && server.isAlive()
         && clients.stream().allMatch(client -> client.hasOpened() || !client.isBusy())) {
@@ -330,11 +373,7 @@ final class SimServerCluster {
     }
   }
 
-  SimProcess server(int index) {
-    return servers[index].process;
-  }
-
-  List<SimServerWorker> busyWorkers() {
+  private List<SimServerWorker> busyWorkers() {
     return clients.stream()
         .filter(client -> client instanceof SimServerWorker && client.isBusy())
         .map(SimServerWorker.class::cast)
@@ -349,11 +388,13 @@ final class SimServerCluster {
     return valueChecker.hasSameMembersEverywhere() && faultEndNs < sinceNs;
   }
 
-  boolean isTraining() {
-    return training;
+  @Override
+  public long workDone() {
+    return valueChecker.acknowledgedCount();
   }
 
-  int restarts() {
+  @Override
+  public long changes() {
     return restarts;
   }
 }

@@ -1,4 +1,4 @@
-package io.gradwire.experiments.soak;
+package io.gradwire.experiments.invariants;
 
 import java.util.List;
 
@@ -6,7 +6,7 @@ import java.util.List;
  * Generates all-reduce inputs whose sum any worker can compute locally. They are small integers, so
  * fp32 adds them exactly, and positive, so a missing or duplicated addend changes every element.
  */
-final class VerifiableSums {
+public final class VerifiableSums {
   private VerifiableSums() {}
 
   /** A pseudo-random integer from 1 to 64. */
@@ -15,14 +15,14 @@ final class VerifiableSums {
     return 1 + (((mixed ^ (mixed >>> 15)) * 0x85EB_CA6B) >>> 26);
   }
 
-  static void fill(float[] input, int rank, long round) {
+  public static void fill(float[] input, int rank, long round) {
     for (int element = 0; element < input.length; element++) {
       input[element] = addend(rank, round, element);
     }
   }
 
   /** Counts the elements that are not the sum over the contributors. */
-  static int countWrong(float[] result, long round, List<Integer> contributors) {
+  public static int countWrong(float[] result, long round, List<Integer> contributors) {
     int[] expected = new int[result.length];
     for (int rank : contributors) {
       for (int element = 0; element < result.length; element++) {
