@@ -22,8 +22,6 @@ module io.gradwire.compress {
   exports io.gradwire.compress.internal.codec.composite to
       io.gradwire.collectives,
       io.gradwire.server;
-  exports io.gradwire.compress.internal.codec.elementwise to
-      io.gradwire.collectives;
   exports io.gradwire.compress.internal.codec.sparse to
       io.gradwire.collectives,
       io.gradwire.server;

@@ -14,9 +14,11 @@ import org.jspecify.annotations.Nullable;
  */
 public final class Compression {
   private final CodecSpec spec;
+  private final String text;
 
   private Compression(CodecSpec spec) {
     this.spec = spec;
+    text = spec.text();
   }
 
   /**
@@ -75,17 +77,17 @@ public final class Compression {
 
   @Override
   public boolean equals(@Nullable Object other) {
-    return other instanceof Compression compression && spec.equals(compression.spec);
+    return other instanceof Compression compression && text.equals(compression.text);
   }
 
   @Override
   public int hashCode() {
-    return spec.hashCode();
+    return text.hashCode();
   }
 
   /** The spec with every option spelt out. It parses back to an equal value. */
   @Override
   public String toString() {
-    return spec.text();
+    return text;
   }
 }

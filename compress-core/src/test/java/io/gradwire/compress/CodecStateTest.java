@@ -5,8 +5,8 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.compress.internal.codec.ChunkedStep;
-import io.gradwire.compress.internal.codec.CodecIdentity;
+import io.gradwire.compress.internal.codec.CodecCheckpointHeader;
+import io.gradwire.compress.internal.codec.CodecChunk;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.frame.PagedFrame;
@@ -59,7 +59,7 @@ class CodecStateTest {
   /** The entries of {@link #DGC} on {@link #AB}, before any tensor. */
   private static CheckpointWriter withoutTensors(long steps) {
     CheckpointWriter out = new CheckpointWriter("compressor");
-    new CodecIdentity(CodecSpec.parse(DGC), AB).save(out);
+    new CodecCheckpointHeader(CodecSpec.parse(DGC), AB).save(out);
     return out.put("codec/steps", steps);
   }
 
@@ -224,16 +224,16 @@ class CodecStateTest {
     Layout layout = Layout.builder().add("größe", 3).add("m", Layout.Kind.STATISTIC, 1).build();
     try (StatefulCodec codec = codec(DGC, layout)) {
       long bound = codec.maxStateBytes();
-      ChunkedStep chunkedStep = codec.splitIntoChunks(1);
+      CodecChunk chunk = codec.chunks().get(0);
       List<PagedFrame> addends = List.of(new PagedFrame(), new PagedFrame());
       for (int step = 0; step < 2; step++) {
-        chunkedStep.begin(
-            Tensor.wrap(new float[] {1, 9 * step, 0, 4}), new ChunkedStep.StepParams(0, 1, 1, 0));
-        chunkedStep.encode(0, addends.get(step));
+        codec.begin(
+            Tensor.wrap(new float[] {1, 9 * step, 0, 4}), new StatefulCodec.StepParams(0, 1, 1, 0));
+        chunk.encode(addends.get(step));
       }
-      chunkedStep.beginAttempt(0, 0, DataType.FLOAT32);
-      chunkedStep.merge(0, addends, SumCoefficients.mean(2), 2, new PagedFrame());
-      chunkedStep.commit();
+      codec.beginAttempt(0, 0, Tensor.wrap(new float[4]));
+      chunk.merge(addends, SumCoefficients.mean(2), 2, new PagedFrame());
+      codec.commit();
       assertThat(bytes(codec).length - new CheckpointWriter("compressor").size()).isEqualTo(bound);
     }
   }
@@ -245,18 +245,21 @@ class CodecStateTest {
     Layout layout = Layout.builder().add("a", 1_003).add("b", 600_001).build();
     float[] values = TestTensors.gaussian(new Random(7), 600_001);
     CheckpointWriter saved = new CheckpointWriter("compressor");
-    new CodecIdentity(CodecSpec.parse(spec), layout).save(saved);
+    new CodecCheckpointHeader(CodecSpec.parse(spec), layout).save(saved);
     saved.put("codec/steps", 0).put("carry/b", Tensor.wrap(values));
-    try (StatefulCodec codec = codec(spec, layout)) {
-      codec.splitIntoChunks(5);
+    KernelChoice scalar = new KernelChoice("scalar", 1);
+    try (StatefulCodec codec = CodecSpec.parse(spec).codec(layout, scalar, 5);
+        StatefulCodec ofThree = CodecSpec.parse(spec).codec(layout, scalar, 3)) {
       codec.absorb(open(saved), 1);
       assertThat(Arrays.mismatch(entry(codec, "carry/b", values.length), values)).isEqualTo(-1);
       assertThat(open(writer(codec)).has("carry/a")).isFalse();
 
       // A rank that merges nothing moves its owner residual to its own residual.
-      codec.splitIntoChunks(3).commit();
-      assertThat(Arrays.mismatch(entry(codec, "residual/b", values.length), values)).isEqualTo(-1);
-      assertThat(open(writer(codec)).has("carry/b")).isFalse();
+      ofThree.absorb(open(writer(codec)), 1);
+      ofThree.commit();
+      assertThat(Arrays.mismatch(entry(ofThree, "residual/b", values.length), values))
+          .isEqualTo(-1);
+      assertThat(open(writer(ofThree)).has("carry/b")).isFalse();
     }
   }
 

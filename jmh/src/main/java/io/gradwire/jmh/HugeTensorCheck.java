@@ -5,7 +5,7 @@ import io.gradwire.compress.Compressor;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.kernel.SplitMix;
+import io.gradwire.compress.internal.kernel.SplitMixRandom;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.Arrays;
 import java.util.Locale;
@@ -73,6 +73,6 @@ public final class HugeTensorCheck {
 
   /** Depends on all 64 bits of the index, so that an index overflow is detected. */
   private static float element(long index) {
-    return (float) (int) (SplitMix.at(0, index) >> 40) * 0x1p-23f;
+    return (float) (int) (SplitMixRandom.at(0, index) >> 40) * 0x1p-23f;
   }
 }

@@ -16,9 +16,9 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
-import io.gradwire.compress.internal.codec.ChunkedStep;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
+import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.testkit.internal.codec.CodecGroup;
@@ -308,7 +308,7 @@ public abstract class CodecContract {
                 1, new float[] {random.nextBoolean() ? Float.NaN : Float.NEGATIVE_INFINITY}, 0, 1);
         assertThrows(
             NonFiniteException.class,
-            () -> group.chunks(0).begin(gradient, new ChunkedStep.StepParams(1, 1, 1, 0)),
+            () -> group.codec(0).begin(gradient, new StatefulCodec.StepParams(1, 1, 1, 0)),
             name);
         assertArrayEquals(before, group.saveState(0).toByteArray(), name);
       }
@@ -320,7 +320,7 @@ public abstract class CodecContract {
     SplittableRandom random = new SplittableRandom(8);
     try (CodecGroup group = new CodecGroup(spec, LAYOUT, 2)) {
       group.step(CodecTestInputs.gradients(random, LAYOUT, 2), Route.GATHER);
-      for (int chunk = 0; chunk < group.chunks(0).chunkCount(); chunk++) {
+      for (int chunk = 0; chunk < group.codec(0).chunks().size(); chunk++) {
         List<Frame> addends = group.received(chunk);
         byte[] bytes = addends.get(1).toByteArray();
         assertTrue(
@@ -345,13 +345,9 @@ public abstract class CodecContract {
     Arrays.fill(out, 9);
     float[] before = out.clone();
     try {
-      group
-          .chunks(0)
-          .decodeAndSum(
-              chunk,
-              List.of(group.received(chunk).get(0), Frame.of(bytes)),
-              SumCoefficients.mean(2),
-              Tensor.wrap(out));
+      group.codec(0).beginAttempt(0, 0, Tensor.wrap(out));
+      List<Frame> addends = List.of(group.received(chunk).get(0), Frame.of(bytes));
+      group.chunk(0, chunk).decodeAndSum(addends, SumCoefficients.mean(2));
       return false;
     } catch (CorruptAddendException e) {
       assertEquals(1, e.addendIndex(), "the index of the corrupt addend");

@@ -3,7 +3,7 @@ package io.gradwire.training;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Compression;
-import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import java.util.Optional;
 
 /**
@@ -25,7 +25,7 @@ public final class PipelineOptions {
       throw new IllegalArgumentException(
           "microBatches is " + microBatches + "; it must be 1 or more");
     }
-    Optional<LocalSpec> local = LocalSpec.of(requireNonNull(gradients, "gradients"));
+    Optional<LocalSgdSpec> local = LocalSgdSpec.of(requireNonNull(gradients, "gradients"));
     if (local.isPresent()) {
       throw local.get().unsupportedUse("a pipeline's gradients", "a codec such as topk or int8");
     }

@@ -2,7 +2,7 @@ package io.gradwire.training;
 
 import io.gradwire.LocalGroup;
 import io.gradwire.compress.Compression;
-import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import java.util.Comparator;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
@@ -14,7 +14,7 @@ import java.util.stream.Stream;
 final class LocalSgdReference {
   static final int LENGTH = 3000;
 
-  private final LocalSpec spec;
+  private final LocalSgdSpec spec;
   private final float[] w = initialWeights();
   private final float[] momentum = new float[LENGTH];
   private final float[][] x;
@@ -23,7 +23,7 @@ final class LocalSgdReference {
   private float[] pendingMean = null;
 
   LocalSgdReference(String text, int size) {
-    spec = LocalSpec.of(Compression.parse(text)).orElseThrow();
+    spec = LocalSgdSpec.of(Compression.parse(text)).orElseThrow();
     x = Stream.generate(w::clone).limit(size).toArray(float[][]::new);
     last = Stream.generate(w::clone).limit(size).toArray(float[][]::new);
     e = new float[size][LENGTH];

@@ -4,7 +4,7 @@ import io.gradwire.cli.common.FlagChecks;
 import io.gradwire.cli.common.JsonLine;
 import io.gradwire.compress.internal.kernel.AcceleratorLoader;
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.compress.internal.kernel.ParityCheck;
+import io.gradwire.compress.internal.kernel.KernelParityCheck;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
@@ -52,7 +52,7 @@ public final class DoctorCommand implements Callable<Integer> {
     List<JsonLine> checks = new ArrayList<>();
     List<String> failed = new ArrayList<>();
     for (AvailableBackend backend : AvailableBackend.listAll(choice.threads())) {
-      ParityCheck parity = check(backend);
+      KernelParityCheck parity = check(backend);
       show(
           backend.name(),
           parity
@@ -82,11 +82,11 @@ public final class DoctorCommand implements Callable<Integer> {
     return 0;
   }
 
-  private ParityCheck check(AvailableBackend backend) {
+  private KernelParityCheck check(AvailableBackend backend) {
     try {
-      return backend.withKernels(kernels -> ParityCheck.check(kernels, elements));
+      return backend.withKernels(kernels -> KernelParityCheck.check(kernels, elements));
     } catch (IllegalStateException e) {
-      return new ParityCheck(0, Optional.of(String.valueOf(e.getMessage())));
+      return new KernelParityCheck(0, Optional.of(String.valueOf(e.getMessage())));
     }
   }
 

@@ -8,7 +8,6 @@ import io.gradwire.compress.internal.codec.ChunkLayout;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.codec.StatelessCodec;
-import io.gradwire.compress.internal.codec.elementwise.DenseSpec;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
@@ -47,7 +46,7 @@ public final class ChunkReducer {
   }
 
   boolean isUncompressed() {
-    return spec instanceof DenseSpec;
+    return spec.isUncompressed();
   }
 
   /** Starts a signature that covers this compression. */

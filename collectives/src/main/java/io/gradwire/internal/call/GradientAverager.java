@@ -9,14 +9,12 @@ import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.compress.internal.codec.ChunkedStep;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.codec.composite.PerLayerSpec;
-import io.gradwire.compress.internal.codec.elementwise.DenseSpec;
 import io.gradwire.compress.internal.codec.sparse.SparseSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
@@ -40,7 +38,6 @@ import io.netty.buffer.ByteBuf;
 import java.util.List;
 import java.util.Locale;
 import java.util.SortedMap;
-import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -76,7 +73,6 @@ final class GradientAverager {
   private CodecSpec spec;
   private String specText;
   private StatefulCodec codec;
-  private ChunkedStep chunkedStep;
   private long maxResultBytes;
 
   /** See {@link RecentWeights#defersGradient}. */
@@ -92,8 +88,8 @@ final class GradientAverager {
     this.choice = choice;
     this.worldSize = worldSize;
     CodecSpec first = CodecSpec.parse(compression.toString());
-    uncompressed = first instanceof DenseSpec;
-    useCodec(first, first.codec(layout, choice));
+    uncompressed = first.isUncompressed();
+    useCodec(first, first.codec(layout, choice, worldSize));
     kernels = choice.open();
     compressed = PartView.of(layout, Layout.Kind.COMPRESSED);
     gradients = PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE);
@@ -105,17 +101,13 @@ final class GradientAverager {
     spec = nextSpec;
     specText = spec.text();
     codec = nextCodec;
-    chunkedStep = codec.splitIntoChunks(worldSize);
     defersGradient = RecentWeights.defersGradient(spec);
-    long addendBytes =
-        IntStream.range(0, chunkedStep.chunkCount())
-            .mapToLong(chunk -> chunkedStep.maxBytes(chunk, 0))
-            .sum();
+    long addendBytes = codec.chunks().stream().mapToLong(chunk -> chunk.maxBytes(0)).sum();
     // N-1 frames are gathered only if they total at most two tensors, or a small fixed allowance.
     maxResultBytes =
         Math.max(
             4 * Float.BYTES * layout.length() + (1 << 20),
-            SerializedResult.maxBytes(chunkedStep.chunkCount(), addendBytes, worldSize));
+            SerializedResult.maxBytes(codec.chunks().size(), addendBytes, worldSize));
   }
 
   String specText() {
@@ -158,7 +150,7 @@ final class GradientAverager {
               + specText
               + "; keep the codec and its momentum");
     }
-    StatefulCodec nextCodec = next.codec(layout, choice);
+    StatefulCodec nextCodec = next.codec(layout, choice, worldSize);
     try {
       copyStateTo(nextCodec);
     } catch (RuntimeException | Error e) {
@@ -237,9 +229,9 @@ final class GradientAverager {
       }
       try {
         frame =
-            chunkedStep.begin(
+            codec.begin(
                 gradient,
-                new ChunkedStep.StepParams(
+                new StatefulCodec.StepParams(
                     step, (float) (weight / effectiveWeight), clippingRanks, rank));
         contribution =
             new RoundContribution(
@@ -273,14 +265,14 @@ final class GradientAverager {
 
     /** Chooses the exchange from bounds that every rank knows, so that all choose the same. */
     RoundExchange createExchange(GroupTopology topology, long unusedRound, RoundBufferPool pool) {
-      chunkedStep.beginAttempt(step, rank, gradient.dataType());
+      codec.beginAttempt(step, rank, gradient);
       int members = topology.memberCount();
       GradientPayload payload = payload();
       boolean streams = uncompressed && !topology.hasSites();
-      if (chunkedStep.hasWholeFrame() && !topology.hasSites()) {
+      if (codec.hasWholeFrame() && !topology.hasSites()) {
         long maxBytes = codec.maxFrameBytes(step);
         ExchangeMode routing =
-            chunkedStep.chunkCount() == 0 ? ExchangeMode.GATHER : payload.routing(0, topology);
+            codec.chunks().isEmpty() ? ExchangeMode.GATHER : payload.routing(0, topology);
         streams =
             AlgorithmSelector.bytesSent(routing, maxBytes, members)
                 > DenseExchange.bytesSent(denseBytes(), members);
@@ -312,7 +304,7 @@ final class GradientAverager {
               ? ExchangePayload.ResultSharing.SHARED_DEFERRED
               : ExchangePayload.ResultSharing.SHARED;
       return new GradientPayload(
-          chunkedStep,
+          codec,
           gradient,
           step,
           resultSharing,
@@ -324,7 +316,7 @@ final class GradientAverager {
     /** Decodes the result and commits the codec's state, once the round has taken effect. */
     void finish(String title, RoundResult result) {
       decode(title, result);
-      chunkedStep.commit();
+      codec.commit();
       if (contribution.contributes()) {
         timer.setContribution(gradient, frameBytes());
       }
@@ -332,7 +324,7 @@ final class GradientAverager {
 
     /** Decodes the result of a round that this worker did not take part in. */
     void replay(String title, RoundResult result) {
-      chunkedStep.beginAttempt(step, rank, gradient.dataType());
+      codec.beginAttempt(step, rank, gradient);
       decode(title, result);
     }
 

@@ -1,8 +1,9 @@
 package io.gradwire.internal.call;
 
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.ChunkedStep;
+import io.gradwire.compress.internal.codec.CodecChunk;
 import io.gradwire.compress.internal.codec.ExchangeMode;
+import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.internal.exchange.AlgorithmSelector;
@@ -18,8 +19,7 @@ import java.util.stream.IntStream;
  * weighted mean of its addends.
  */
 final class GradientPayload implements ExchangePayload {
-  private final ChunkedStep chunkedStep;
-  private final Tensor gradient;
+  private final StatefulCodec codec;
   private final long step;
   private final ResultSharing resultSharing;
   private final boolean lossless;
@@ -29,21 +29,20 @@ final class GradientPayload implements ExchangePayload {
   private double divisor;
 
   GradientPayload(
-      ChunkedStep chunkedStep,
+      StatefulCodec codec,
       Tensor gradient,
       long step,
       ResultSharing resultSharing,
       boolean lossless,
       double ownEffectiveWeight,
       RoundTimer timer) {
-    this.chunkedStep = chunkedStep;
-    this.gradient = gradient;
+    this.codec = codec;
     this.step = step;
     this.resultSharing = resultSharing;
     this.lossless = lossless;
     this.ownEffectiveWeight = ownEffectiveWeight;
     this.timer = timer;
-    usualBytes = chunkedStep.estimatedBytes(step, gradient.dataType());
+    usualBytes = codec.estimatedBytes(step, gradient.dataType());
   }
 
   @Override
@@ -51,35 +50,39 @@ final class GradientPayload implements ExchangePayload {
     return resultSharing;
   }
 
+  private CodecChunk chunk(long number) {
+    return codec.chunks().get((int) number);
+  }
+
   /** Returns whether a chunk is gathered or goes through an owner. */
   ExchangeMode routing(int chunk, GroupTopology topology) {
     return AlgorithmSelector.choose(
-        chunkedStep.routing(chunk), usualBytes, topology.siteCount(), lossless);
+        codec.routing(chunk), usualBytes, topology.siteCount(), lossless);
   }
 
   @Override
   public List<ChunkRoute> routes(GroupTopology topology) {
-    return IntStream.range(0, chunkedStep.chunkCount())
+    return IntStream.range(0, codec.chunks().size())
         .mapToObj(
             chunk ->
                 ChunkRoute.allToAll(
-                    chunk, routing(chunk, topology), chunkedStep.prerequisite(chunk)))
+                    chunk, routing(chunk, topology), chunk(chunk).needsPrevious() ? chunk - 1 : -1))
         .toList();
   }
 
   @Override
   public long maxBytes(long chunk) {
-    return chunkedStep.maxBytes((int) chunk, step);
+    return chunk(chunk).maxBytes(step);
   }
 
   @Override
   public void encode(long chunk, PagedFrame out) {
-    timer.timeEncode(() -> chunkedStep.encode((int) chunk, out));
+    timer.timeEncode(() -> chunk(chunk).encode(out));
     timer.addEncoded(out.size());
   }
 
   private SumCoefficients coefficients(long chunk, List<Addend> addends, double total) {
-    return chunkedStep.isStatistic((int) chunk)
+    return chunk(chunk).isStatistic()
         ? SumCoefficients.mean(
             addends.stream().mapToDouble(Addend::contributors).toArray(),
             Addend.contributorCount(addends))
@@ -96,12 +99,12 @@ final class GradientPayload implements ExchangePayload {
             : Addend.contributorCount(addends);
     timer.timeDecode(
         () ->
-            chunkedStep.merge(
-                (int) chunk,
-                Addend.frames(addends),
-                coefficients(chunk, addends, total),
-                relativeWeight,
-                out));
+            chunk(chunk)
+                .merge(
+                    Addend.frames(addends),
+                    coefficients(chunk, addends, total),
+                    relativeWeight,
+                    out));
   }
 
   @Override
@@ -115,11 +118,8 @@ final class GradientPayload implements ExchangePayload {
     if (!addends.isEmpty()) {
       timer.timeDecode(
           () ->
-              chunkedStep.decodeAndSum(
-                  (int) chunk,
-                  Addend.frames(addends),
-                  coefficients(chunk, addends, divisor),
-                  gradient));
+              chunk(chunk)
+                  .decodeAndSum(Addend.frames(addends), coefficients(chunk, addends, divisor)));
     }
   }
 }

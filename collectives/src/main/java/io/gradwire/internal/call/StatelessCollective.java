@@ -5,7 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.compress.internal.kernel.SplitMix;
+import io.gradwire.compress.internal.kernel.SplitMixRandom;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.ExchangePayload;
 import io.gradwire.internal.exchange.GroupTopology;
@@ -79,7 +79,8 @@ public abstract sealed class StatelessCollective implements CollectiveOp<Round>,
 
   /** Returns a seed for stochastic rounding that differs between any two encodings in a job. */
   final long roundingSeed(long chunk, boolean merged) {
-    return SplitMix.at(SplitMix.at(seed(), context.rank()), 2 * chunk + (merged ? 1 : 0));
+    return SplitMixRandom.at(
+        SplitMixRandom.at(seed(), context.rank()), 2 * chunk + (merged ? 1 : 0));
   }
 
   final void encode(long chunk, Tensor input, @Nullable Tensor residual, PagedFrame out) {

@@ -5,7 +5,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.ChunkLayout;
 import io.gradwire.compress.internal.codec.StatelessCodec;
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.compress.internal.kernel.SplitMix;
+import io.gradwire.compress.internal.kernel.SplitMixRandom;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.protocol.PeerTransfer;
 import io.gradwire.internal.watch.CallStats;
@@ -110,7 +110,7 @@ public final class TensorTransfer implements PeerTransfer {
   @Override
   public void encode(long chunk, long serial, PagedFrame out) {
     Tensor input = chunkLayout.slice(tensor, (int) chunk);
-    long roundingSeed = SplitMix.at(SplitMix.at(~serial, context.rank()), rank);
+    long roundingSeed = SplitMixRandom.at(SplitMixRandom.at(~serial, context.rank()), rank);
     timer.timeEncode(() -> codec.encode(input, 1, null, roundingSeed, out));
     timer.addEncoded(input, out.size());
   }

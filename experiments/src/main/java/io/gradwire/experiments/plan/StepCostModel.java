@@ -3,9 +3,8 @@ package io.gradwire.experiments.plan;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.ExchangeMode;
-import io.gradwire.compress.internal.codec.LocalSpec;
-import io.gradwire.compress.internal.codec.elementwise.DenseSpec;
-import io.gradwire.compress.internal.codec.elementwise.Lz4Spec;
+import io.gradwire.compress.internal.codec.LocalSgdSpec;
+import io.gradwire.compress.internal.codec.elementwise.ElementwiseSpec;
 import io.gradwire.compress.internal.codec.sparse.SparseSpec;
 import io.gradwire.internal.exchange.AlgorithmSelector;
 import io.gradwire.internal.exchange.DenseExchange;
@@ -111,7 +110,7 @@ public final class StepCostModel {
     long denseBytes = Float.BYTES * job.parameters;
     long frameBytes = Math.round(codecCost.bytes() * job.parameters);
     boolean sparse = spec instanceof SparseSpec;
-    boolean exact = spec instanceof DenseSpec || spec instanceof Lz4Spec;
+    boolean exact = spec instanceof ElementwiseSpec elementwise && elementwise.quantizer() == null;
     ExchangeMode routing = AlgorithmSelector.choose(spec.routing(), frameBytes, workers, exact);
     double bytes = AlgorithmSelector.bytesSent(routing, frameBytes, workers);
     if (sparse && bytes > DenseExchange.bytesSent(denseBytes, workers)) {
@@ -142,7 +141,7 @@ public final class StepCostModel {
     double arrays =
         (residual ? 1 + (owners ? 1.0 / workers : 0) : 0)
             + (SgdMomentum.isAppliedBy(compression) ? 1 : 0);
-    double frames = spec instanceof DenseSpec ? 0 : owners ? 2 : workers;
+    double frames = spec.isUncompressed() ? 0 : owners ? 2 : workers;
     return new ExchangeCost(
         routing, bytes, ms, codingMs, arrays * denseBytes + frames * frameBytes);
   }
@@ -154,7 +153,7 @@ public final class StepCostModel {
    */
   public StepForecast forecast(String text) {
     Compression compression = Compression.parse(text);
-    LocalSpec local = LocalSpec.of(compression).orElse(null);
+    LocalSgdSpec local = LocalSgdSpec.of(compression).orElse(null);
     if (local == null) {
       ExchangeCost round =
           exchangeCost(

@@ -6,7 +6,7 @@ import io.gradwire.Communicator;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.WorkerContext;
@@ -88,7 +88,7 @@ public final class ReplicaFactory {
       return new SynchronousStrategy(
           worker, model, new ShardedGradientSync(group, model, optimizer));
     }
-    Optional<LocalSpec> local = LocalSpec.of(model.options().compression());
+    Optional<LocalSgdSpec> local = LocalSgdSpec.of(model.options().compression());
     return local.isPresent()
         ? new LocalSgdStrategy(group, model, local.get())
         : new SynchronousStrategy(worker, model, new AllReduceGradientSync(group, model));

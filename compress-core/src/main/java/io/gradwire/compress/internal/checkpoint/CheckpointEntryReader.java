@@ -177,6 +177,12 @@ public final class CheckpointEntryReader implements AutoCloseable {
     return input.error(problem);
   }
 
+  /** Like {@link #error(String)}, for a format string. */
+  @SuppressWarnings("AnnotateFormatMethod") // The annotation would be a new dependency.
+  public CheckpointException error(String format, Object... arguments) {
+    return error(String.format(Locale.ROOT, format, arguments));
+  }
+
   private ByteBuffer value(String name, CheckpointEntryType type) {
     CheckpointIndex.Entry entry = entry(name, type);
     return input.read(entry.position(), Math.toIntExact(entry.bytes()));

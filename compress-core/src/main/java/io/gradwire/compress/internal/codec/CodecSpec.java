@@ -4,13 +4,11 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.codec.composite.CodecProviderRegistry;
 import io.gradwire.compress.internal.codec.composite.LowRankSpec;
 import io.gradwire.compress.internal.codec.composite.PerLayerSpec;
-import io.gradwire.compress.internal.codec.elementwise.DenseSpec;
-import io.gradwire.compress.internal.codec.elementwise.Lz4Spec;
-import io.gradwire.compress.internal.codec.elementwise.QuantizedSpec;
+import io.gradwire.compress.internal.codec.elementwise.ElementwiseSpec;
 import io.gradwire.compress.internal.codec.sparse.SparseSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.compress.internal.spec.SpecText;
+import io.gradwire.compress.internal.spec.SpecParser;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -41,16 +39,14 @@ public interface CodecSpec {
     if (spec.contains(";")) {
       return PerLayerSpec.parse(spec);
     }
-    SpecText text = new SpecText(spec);
+    SpecParser text = new SpecParser(spec);
     CodecProviderRegistry.warnOnce();
     return switch (text.name()) {
-      case "none" -> DenseSpec.parse(text);
-      case "topk" -> SparseSpec.parseTopK(text);
-      case "dgc" -> SparseSpec.parseDgc(text);
-      case "fp16", "bf16", "int8", "int4", "int2", "sign" -> QuantizedSpec.parse(text);
-      case "lz4" -> Lz4Spec.parse(text);
+      case "none", "lz4" -> ElementwiseSpec.parseLossless(text);
+      case "fp16", "bf16", "int8", "int4", "int2", "sign" -> ElementwiseSpec.parseQuantized(text);
+      case "topk", "dgc" -> SparseSpec.parse(text);
       case "powersgd" -> LowRankSpec.parse(text);
-      case "local", "diloco" -> LocalSpec.parse(text);
+      case "local", "diloco" -> LocalSgdSpec.parse(text);
       case "aqsgd", "direct" -> ActivationCodecSpec.parse(text);
       default -> new CodecProviderRegistry().parse(text);
     };
@@ -58,17 +54,23 @@ public interface CodecSpec {
 
   String name();
 
+  /** Every option, defaults included. Frames and checkpoints depend on their order and spelling. */
   Map<String, String> options();
 
   default String text() {
-    return SpecText.format(name(), options());
+    return SpecParser.format(name(), options());
   }
 
   /** Returns a copy with one option replaced. */
   default CodecSpec with(String option, String value) {
     Map<String, String> options = new LinkedHashMap<>(options());
     options.put(option, value);
-    return parse(SpecText.format(name(), options));
+    return parse(SpecParser.format(name(), options));
+  }
+
+  /** Whether this is the spec {@code none}, without rules. */
+  default boolean isUncompressed() {
+    return name().equals("none");
   }
 
   /** Whether a step takes more than one exchange, and so cannot be encoded as a single frame. */
@@ -90,6 +92,15 @@ public interface CodecSpec {
     return name().equals(saved.name());
   }
 
+  /** The value of the option {@code exchange}. */
+  default ExchangeMode routing() {
+    return switch (options().getOrDefault("exchange", "auto")) {
+      case "gather" -> ExchangeMode.GATHER;
+      case "owners" -> ExchangeMode.OWNERS;
+      default -> ExchangeMode.AUTO;
+    };
+  }
+
   /**
    * Creates a stateless codec, for a single collective call.
    *
@@ -102,11 +113,11 @@ public interface CodecSpec {
             + " fp16, bf16, int8, int4, int2, sign or lz4");
   }
 
-  /** The value of the option {@code exchange}. */
-  default ExchangeMode routing() {
-    return ExchangeMode.AUTO;
-  }
+  /** Creates a codec with fresh state, whose chunks suit this world size. The caller closes it. */
+  StatefulCodec codec(Layout layout, KernelChoice choice, int worldSize);
 
-  /** Creates a compressor with fresh state. The caller closes it. */
-  StatefulCodec codec(Layout layout, KernelChoice kernels);
+  /** Creates a codec for a worker that sends whole frames. */
+  default StatefulCodec codec(Layout layout, KernelChoice choice) {
+    return codec(layout, choice, 1);
+  }
 }

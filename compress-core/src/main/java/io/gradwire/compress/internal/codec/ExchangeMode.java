@@ -1,7 +1,6 @@
 package io.gradwire.compress.internal.codec;
 
-import io.gradwire.compress.internal.spec.SpecText;
-import java.util.Locale;
+import io.gradwire.compress.internal.spec.SpecParser;
 
 /**
  * How a chunk is exchanged within a group. The first three constants are the values of the option
@@ -17,13 +16,8 @@ public enum ExchangeMode {
   /** Like {@link #GATHER}, but the addends must not be merged on the way, even inside a site. */
   UNMERGED;
 
-  public static ExchangeMode parse(SpecText text) {
-    return valueOf(
-        text.choice("exchange", "auto", "auto", "gather", "owners").toUpperCase(Locale.ROOT));
-  }
-
-  /** The value as it is written in a spec. */
-  public String specValue() {
-    return name().toLowerCase(Locale.ROOT);
+  /** Reads the option {@code exchange}, for {@link CodecSpec#routing}. */
+  public static String readOption(SpecParser text) {
+    return text.choice("exchange", "auto", "auto", "gather", "owners");
   }
 }

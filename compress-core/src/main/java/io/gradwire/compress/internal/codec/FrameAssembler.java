@@ -3,7 +3,6 @@ package io.gradwire.compress.internal.codec;
 import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
-import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.FrameHeader;
 import io.gradwire.compress.internal.frame.PagedFrame;
@@ -15,8 +14,6 @@ import java.nio.ByteOrder;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
-import java.util.stream.IntStream;
-import org.jspecify.annotations.Nullable;
 
 /**
  * Packs the chunks of a step into one frame and back, for a {@link StatefulCodec} that has no frame
@@ -24,51 +21,44 @@ import org.jspecify.annotations.Nullable;
  * bytes.
  */
 final class FrameAssembler {
-  private final ChunkedStep chunkedStep;
-  private final Layout layout;
+  private final StatefulCodec codec;
   private final int fingerprint;
-  private final Kernels kernels;
   private final PagedFrame frame = new PagedFrame();
   private final List<PagedFrame> addends = new ArrayList<>(List.of(new PagedFrame()));
   private final ByteBuffer buffer = ByteBuffer.allocate(Long.BYTES).order(ByteOrder.LITTLE_ENDIAN);
 
   /** Receives the decoded chunks, so that the output is untouched if a later chunk is corrupt. */
-  private @Nullable Tensor decoded;
+  private Tensor decoded = SegmentedTensor.zeros(0);
 
-  FrameAssembler(ChunkedStep chunkedStep, Layout layout, int fingerprint, Kernels kernels) {
-    this.chunkedStep = chunkedStep;
-    this.layout = layout;
+  FrameAssembler(StatefulCodec codec, int fingerprint) {
+    this.codec = codec;
     this.fingerprint = fingerprint;
-    this.kernels = kernels;
   }
 
-  long maxBytes(long step) {
+  static long maxBytes(List<CodecChunk> chunks, long step) {
     return FrameHeader.BYTES
-        + IntStream.range(0, chunkedStep.chunkCount())
-            .mapToLong(chunk -> Long.BYTES + chunkedStep.maxBytes(chunk, step))
-            .sum();
+        + chunks.stream().mapToLong(chunk -> Long.BYTES + chunk.maxBytes(step)).sum();
   }
 
-  Frame encode(Tensor tensor, ChunkedStep.StepParams params) {
-    chunkedStep.begin(tensor, params);
-    chunkedStep.beginAttempt(params.step(), params.rank(), tensor.dataType());
-    frame.resize(maxBytes(params.step()));
+  Frame encode(Tensor tensor, StatefulCodec.StepParams params) {
+    codec.begin(tensor, params);
+    frame.resize(maxBytes(codec.chunks, params.step()));
     new FrameHeader(DataType.FLOAT32, 1).write(frame, fingerprint);
     long at = FrameHeader.BYTES;
     PagedFrame addend = addends.get(0);
-    for (int chunk = 0; chunk < chunkedStep.chunkCount(); chunk++) {
-      chunkedStep.encode(chunk, addend);
+    for (CodecChunk chunk : codec.chunks) {
+      chunk.encode(addend);
       frame.write(at, buffer.clear().putLong(addend.size()).flip());
       frame.write(at + Long.BYTES, addend, 0, addend.size());
       at += Long.BYTES + addend.size();
     }
     frame.truncate(at);
-    chunkedStep.commit();
+    codec.commit();
     return frame;
   }
 
   void decodeAndSum(List<? extends Frame> frames, SumCoefficients coefficients, Tensor out) {
-    SegmentedTensor.requireWritable(out);
+    Kernels kernels = codec.kernels;
     if (frames.isEmpty()) {
       kernels.clear(out);
       return;
@@ -78,25 +68,22 @@ final class FrameAssembler {
       addends.add(new PagedFrame());
     }
     kernels.useDeviceOf(out);
-    Tensor sum =
-        decoded == null ? kernels.allocate(layout.length()) : kernels.moveToCurrentDevice(decoded);
-    decoded = sum;
+    decoded = kernels.ensureLength(out.length(), 0, decoded);
+    codec.beginAttempt(0, 0, decoded);
     long[] at = new long[frames.size()];
     Arrays.fill(at, FrameHeader.BYTES);
-    for (int chunk = 0; chunk < chunkedStep.chunkCount(); chunk++) {
+    for (CodecChunk chunk : codec.chunks) {
       for (int addend = 0; addend < at.length; addend++) {
         long size = sizeAt(frames.get(addend), at[addend]);
         addends.get(addend).resizeKeepingCapacity(size);
         addends.get(addend).write(0, frames.get(addend), at[addend] + Long.BYTES, size);
         at[addend] += Long.BYTES + size;
       }
-      chunkedStep.decodeAndSum(
-          chunk,
+      chunk.decodeAndSum(
           addends.subList(0, at.length),
-          chunkedStep.isStatistic(chunk) ? SumCoefficients.mean(at.length) : coefficients,
-          sum);
+          chunk.isStatistic() ? SumCoefficients.mean(at.length) : coefficients);
     }
-    kernels.copy(sum, out);
+    kernels.copy(decoded, out);
   }
 
   private void checkStructure(PagedFrame source) {
@@ -105,7 +92,7 @@ final class FrameAssembler {
       throw new CorruptFrameException("the frame's header is damaged");
     }
     long at = FrameHeader.BYTES;
-    for (int chunk = 0; chunk < chunkedStep.chunkCount(); chunk++) {
+    for (int chunk = 0; chunk < codec.chunks.size(); chunk++) {
       at += Long.BYTES + sizeAt(source, at);
     }
     if (at != source.size()) {

@@ -2,28 +2,30 @@ package io.gradwire.compress.internal.codec;
 
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.tensor.ElementRange;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
+import java.util.function.ObjLongConsumer;
 
 /** A subset of a layout's parts, which views them in a tensor as one contiguous range. */
 public final class PartView {
   /** Adjacent parts are merged into one range, so that the view is usually the tensor itself. */
-  private record Range(long offset, long length) {}
+  private final List<ElementRange> ranges = new ArrayList<>();
 
-  private final List<Range> ranges = new ArrayList<>();
   private final List<Layout.Part> parts;
   private final long length;
 
   public PartView(List<Layout.Part> parts) {
     this.parts = parts;
     for (Layout.Part part : parts) {
-      Range last = ranges.isEmpty() ? null : ranges.get(ranges.size() - 1);
-      if (last != null && last.offset + last.length == part.offset()) {
-        ranges.set(ranges.size() - 1, new Range(last.offset, last.length + part.length()));
+      ElementRange last = ranges.isEmpty() ? null : ranges.get(ranges.size() - 1);
+      if (last != null && last.end() == part.offset()) {
+        ranges.set(
+            ranges.size() - 1, new ElementRange(last.offset(), last.length() + part.length()));
       } else {
-        ranges.add(new Range(part.offset(), part.length()));
+        ranges.add(new ElementRange(part.offset(), part.length()));
       }
     }
     length = parts.stream().mapToLong(Layout.Part::length).sum();
@@ -57,12 +59,20 @@ public final class PartView {
     return length;
   }
 
+  /** Visits each part with its offset in the {@link #view}. */
+  public void forEach(ObjLongConsumer<Layout.Part> action) {
+    long at = 0;
+    for (Layout.Part part : parts) {
+      action.accept(part, at);
+      at += part.length();
+    }
+  }
+
   /** Views these parts of a tensor that covers the whole layout. */
   public Tensor view(Tensor whole) {
     if (ranges.size() <= 1) {
-      return whole.slice(ranges.isEmpty() ? 0 : ranges.get(0).offset, length);
+      return whole.slice(ranges.isEmpty() ? 0 : ranges.get(0).offset(), length);
     }
-    return Tensor.concat(
-        ranges.stream().map(range -> whole.slice(range.offset, range.length)).toList());
+    return Tensor.concat(ranges.stream().map(range -> range.in(whole)).toList());
   }
 }

@@ -1,7 +1,10 @@
 package io.gradwire.compress.internal.codec;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Compressor;
+import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.NonFiniteException;
@@ -11,49 +14,71 @@ import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.codec.state.CodecState;
 import io.gradwire.compress.internal.codec.state.ErrorFeedback;
 import io.gradwire.compress.internal.frame.FrameHeader;
+import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
-import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
  * A codec for the steps of training, which keeps state from one step to the next. It encodes a step
- * either as one frame, like any {@link Compressor}, or in chunks, through a {@link ChunkedStep}.
+ * either as one frame, like any {@link Compressor}, or as {@link #chunks}.
+ *
+ * <p>With chunks, a rank that contributes a gradient calls {@link #begin}, and encodes each chunk.
+ * Every rank then makes one or more attempts, each a {@link #beginAttempt} followed by merging and
+ * decoding, and finally calls {@link #commit}. A joiner that is catching up only decodes, in chunk
+ * order.
  *
  * <p>A subclass supplies the chunks, and names its state with {@link #keepState}. This class saves,
  * restores and resets that state. The frame of a step is its chunks packed together, unless the
  * subclass has a frame format of its own.
  */
 public abstract class StatefulCodec implements Compressor, CodecState {
+  /**
+   * The parameters of one rank's step.
+   *
+   * @param step the group's step count, which sets the density during warm-up
+   * @param scale multiplies the gradient, but not the statistics; 1 unless the codec keeps a
+   *     residual
+   * @param members how many ranks share the clipping limit
+   * @param rank makes stochastic rounding differ between ranks
+   */
+  public record StepParams(long step, float scale, int members, int rank) {}
+
+  /** The arguments of {@link #beginAttempt}. */
+  protected record Attempt(long step, int rank, Tensor result) {}
+
   protected final Layout layout;
   protected final Kernels kernels;
   protected final ErrorFeedback feedback;
+  protected final List<CodecChunk> chunks = new ArrayList<>();
+
+  /** Counts the calls of {@link #compress(Tensor)}. */
+  protected final StepCount stepCount = new StepCount();
+
+  /** The step that has begun, or null if this rank has no gradient in it. */
+  protected @Nullable StepParams begun;
 
   private final CodecSpec spec;
-  private final StepCount steps = new StepCount();
-  private List<CodecState> states = List.of();
-  private @Nullable ChunkedStep chunkedStep;
+  private final List<CodecState> states = new ArrayList<>();
+  private @Nullable Attempt attempt;
   private @Nullable FrameAssembler assembler;
   private boolean closed;
 
-  /** Takes ownership of the kernels. */
-  protected StatefulCodec(CodecSpec spec, Layout layout, Kernels kernels) {
+  protected StatefulCodec(CodecSpec spec, Layout layout, KernelChoice choice) {
     this.spec = spec;
     this.layout = layout;
-    this.kernels = kernels;
+    kernels = choice.open();
     feedback = new ErrorFeedback(kernels);
   }
 
   /** Adds to the state that this codec saves. A checkpoint holds it in this order. */
   protected final void keepState(CodecState... more) {
-    states = Stream.concat(states.stream(), Stream.of(more)).toList();
-  }
-
-  /** The number of calls of {@link #compress(Tensor)}, for {@link #keepState}. */
-  protected final CodecState stepCount() {
-    return steps;
+    Collections.addAll(states, more);
   }
 
   /**
@@ -62,47 +87,92 @@ public abstract class StatefulCodec implements Compressor, CodecState {
   public abstract boolean keepsResidual();
 
   /**
-   * Checks that {@link ChunkedStep#begin} would accept a gradient, without affecting any result.
+   * The chunks, which depend only on the spec, the layout and the world size. Together they cover
+   * all parts that are not frozen. Do not change the list.
+   */
+  public final List<CodecChunk> chunks() {
+    return chunks;
+  }
+
+  public ExchangeMode routing(int chunk) {
+    return spec.routing();
+  }
+
+  /** The approximate total size of one rank's encoded chunks. It is the same on every rank. */
+  public long estimatedBytes(long step, DataType type) {
+    return chunks.stream().mapToLong(chunk -> chunk.maxBytes(step)).sum();
+  }
+
+  /** Whether {@link #begin} returns a frame, which may be sent instead of the chunks. */
+  public boolean hasWholeFrame() {
+    return false;
+  }
+
+  /**
+   * Checks that {@link #begin} would accept a gradient, without affecting any result.
    *
    * @throws NonFiniteException if it would not
    */
-  public abstract void checkGradient(Tensor gradient, ChunkedStep.StepParams params);
-
-  /** Implements {@link #splitIntoChunks}. */
-  protected abstract ChunkedStep createChunkedStep(int worldSize);
+  public abstract void checkGradient(Tensor gradient, StepParams params);
 
   /**
-   * Splits this codec's steps into chunks for a group of this size. The result uses this codec's
-   * state. It stays valid across a reset or a restore, until this is called with another size.
+   * Starts a step with a gradient. The caller must not change a chunk's elements until that chunk
+   * has been encoded.
+   *
+   * @return the whole frame if {@link #hasWholeFrame}, and otherwise null
+   * @throws NonFiniteException if the gradient holds NaN or infinity, or could overflow the state;
+   *     nothing has changed then
    */
-  public final ChunkedStep splitIntoChunks(int worldSize) {
-    requireOpen();
-    assembler = null;
-    chunkedStep = createChunkedStep(worldSize);
-    return chunkedStep;
+  public abstract @Nullable Frame begin(Tensor gradient, StepParams params);
+
+  protected final StepParams requireBegun() {
+    if (begun == null) {
+      throw new IllegalStateException("there is no gradient to encode; begin a step first");
+    }
+    return begun;
+  }
+
+  /**
+   * Starts an attempt at a step, and discards the merges of any earlier attempt.
+   *
+   * @param result covers the whole layout, and receives the decoded chunks
+   */
+  public void beginAttempt(long step, int rank, Tensor result) {
+    checkOutput(result);
+    attempt = new Attempt(step, rank, result);
+    feedback.beginAttempt();
+  }
+
+  protected final Attempt attempt() {
+    return requireNonNull(attempt, "no attempt has begun");
+  }
+
+  /**
+   * Commits the last attempt. The owner residual of chunks that this rank did not merge in that
+   * attempt moves to its own residual.
+   */
+  public void commit() {
+    feedback.commit();
+    begun = null;
+    attempt = null;
   }
 
   @Override
   public final Frame compress(Tensor tensor) {
-    Frame result = compress(tensor, steps.count(), 1, 1);
-    steps.increment();
+    Frame result = compress(tensor, stepCount.count(), 1, 1);
+    stepCount.increment();
     return result;
   }
 
-  /**
-   * Like {@link #compress(Tensor)}, for a member of a group.
-   *
-   * @param step the group's round count, which sets the density during warm-up
-   * @param scale multiplies the gradient, but not the statistics
-   * @param members how many ranks share the clipping limit
-   */
+  /** Like {@link #compress(Tensor)}, for a member of a group; see {@link StepParams}. */
   public Frame compress(Tensor tensor, long step, float scale, int members) {
-    return assembler(tensor).encode(tensor, new ChunkedStep.StepParams(step, scale, members, 0));
+    checkTensor(tensor);
+    return assembler().encode(tensor, new StepParams(step, scale, members, 0));
   }
 
   /** The maximum size of any rank's frame in that step. */
   public long maxFrameBytes(long step) {
-    return assembler().maxBytes(step);
+    return FrameAssembler.maxBytes(chunks, step);
   }
 
   @Override
@@ -121,21 +191,14 @@ public abstract class StatefulCodec implements Compressor, CodecState {
    * @throws CorruptAddendException saying which frame is corrupt
    */
   public void decodeAndSum(List<? extends Frame> frames, SumCoefficients coefficients, Tensor out) {
-    assembler(out).decodeAndSum(frames, coefficients, out);
-  }
-
-  private FrameAssembler assembler(Tensor tensor) {
-    checkTensor(tensor);
-    spec.requireCompressor();
-    return assembler();
+    checkOutput(out);
+    assembler().decodeAndSum(frames, coefficients, out);
   }
 
   private FrameAssembler assembler() {
-    requireOpen();
+    spec.requireCompressor();
     if (assembler == null) {
-      ChunkedStep step = chunkedStep == null ? splitIntoChunks(1) : chunkedStep;
-      assembler =
-          new FrameAssembler(step, layout, FrameHeader.fingerprint(spec.text(), layout), kernels);
+      assembler = new FrameAssembler(this, FrameHeader.fingerprint(spec.text(), layout));
     }
     return assembler;
   }
@@ -158,7 +221,7 @@ public abstract class StatefulCodec implements Compressor, CodecState {
 
   @Override
   public final void save(Path file) {
-    CheckpointWriter out = new CheckpointWriter(CodecIdentity.KIND);
+    CheckpointWriter out = new CheckpointWriter(CodecCheckpointHeader.KIND);
     save(out);
     out.save(file);
   }
@@ -178,7 +241,7 @@ public abstract class StatefulCodec implements Compressor, CodecState {
   @Override
   public final void restore(Path file) {
     requireOpen();
-    try (CheckpointEntryReader in = CheckpointEntryReader.open(file, CodecIdentity.KIND)) {
+    try (CheckpointEntryReader in = CheckpointEntryReader.open(file, CodecCheckpointHeader.KIND)) {
       requireCompatible(in);
       Runnable undo = reset();
       try {
@@ -230,9 +293,14 @@ public abstract class StatefulCodec implements Compressor, CodecState {
   }
 
   /** Throws unless this codec is open and the tensor has the layout's length. */
-  public final void checkTensor(Tensor tensor) {
+  protected final void checkTensor(Tensor tensor) {
     requireOpen();
     PartView.requireLength(layout, tensor);
+  }
+
+  protected final void checkOutput(Tensor tensor) {
+    checkTensor(tensor);
+    SegmentedTensor.requireWritable(tensor);
   }
 
   private void requireOpen() {
@@ -244,7 +312,8 @@ public abstract class StatefulCodec implements Compressor, CodecState {
   @Override
   public void close() {
     closed = true;
-    chunkedStep = null;
+    chunks.clear();
+    attempt = null;
     assembler = null;
     feedback.reset();
     kernels.close();

@@ -26,7 +26,8 @@ public final class AcceleratorLoader {
   private static final AtomicBoolean FALLBACK_LOGGED = new AtomicBoolean();
 
   /** The self-test result of each device that has been used. */
-  private static final Map<Integer, ParityCheck> SELF_TEST_RESULTS = new ConcurrentHashMap<>();
+  private static final Map<Integer, KernelParityCheck> SELF_TEST_RESULTS =
+      new ConcurrentHashMap<>();
 
   private AcceleratorLoader() {}
 
@@ -120,9 +121,9 @@ public final class AcceleratorLoader {
     return require().open(device, host);
   }
 
-  private static ParityCheck selfTest(int device, Kernels host) {
+  private static KernelParityCheck selfTest(int device, Kernels host) {
     try (Kernels kernels = require().open(device, host)) {
-      return ParityCheck.check(kernels, SELF_TEST_LENGTH);
+      return KernelParityCheck.check(kernels, SELF_TEST_LENGTH);
     }
   }
 }

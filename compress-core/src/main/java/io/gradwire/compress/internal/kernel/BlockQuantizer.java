@@ -229,7 +229,7 @@ final class BlockQuantizer {
       return;
     }
     for (int i = 0; i < (n + 3) / 4; i++) {
-      BitPacking.LONGS.set(noise, Long.BYTES * i, SplitMix.at(seed, (index >>> 2) + i));
+      BitPacking.LONGS.set(noise, Long.BYTES * i, SplitMixRandom.at(seed, (index >>> 2) + i));
     }
     quantizationLoops.roundDithered(v, at, n, factor, noise, format, target, targetAt);
   }

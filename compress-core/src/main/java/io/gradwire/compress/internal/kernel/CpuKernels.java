@@ -2,8 +2,8 @@ package io.gradwire.compress.internal.kernel;
 
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.FrameSlice;
-import io.gradwire.compress.internal.tensor.FloatBytes;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import io.gradwire.compress.internal.tensor.TensorByteStream;
 import io.gradwire.compress.internal.tensor.TensorTile;
 import java.util.Arrays;
 import java.util.List;
@@ -143,7 +143,7 @@ final class CpuKernels implements Kernels {
   @Override
   public long crc32c(Tensor x) {
     CRC32C checksum = new CRC32C();
-    FloatBytes.feed(x, checksum::update);
+    TensorByteStream.feed(x, checksum::update);
     return checksum.getValue();
   }
 

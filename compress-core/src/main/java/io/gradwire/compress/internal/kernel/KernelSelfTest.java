@@ -15,7 +15,7 @@ import java.util.SplittableRandom;
 import java.util.function.Supplier;
 
 /**
- * Sets up a call of every kernel on seeded data, for one backend. {@link ParityCheck} and the
+ * Sets up a call of every kernel on seeded data, for one backend. {@link KernelParityCheck} and the
  * kernel benchmark run these cases. Run them in order, because each reads what the earlier ones
  * wrote.
  */

@@ -137,7 +137,7 @@ public interface Kernels extends AutoCloseable {
    * quantization error in the residual. The excess over a 16-bit format's range stays in the
    * residual; without a residual, the value becomes infinite.
    *
-   * @param seed seeds the {@link SplitMix} stream for stochastic rounding
+   * @param seed seeds the {@link SplitMixRandom} stream for stochastic rounding
    * @param out has {@link Quantizer#bytes} bytes for the length of x
    */
   void quantize(

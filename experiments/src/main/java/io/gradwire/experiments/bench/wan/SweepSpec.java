@@ -5,7 +5,7 @@ import io.gradwire.compress.Compressor;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.compress.internal.codec.composite.PerLayerSpec;
 import io.gradwire.compress.internal.codec.sparse.SparseSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
@@ -32,7 +32,7 @@ record SweepSpec(String text, Compression compression, double bytesPerElement) {
     return new SweepSpec(
         text,
         compression,
-        LocalSpec.of(compression)
+        LocalSgdSpec.of(compression)
             .map(local -> estimateBytesPerElement(local.deltaCompression()) / local.every())
             .orElseGet(
                 () -> estimateBytesPerElement(SgdMomentum.of(0.9, true).fillIn(compression))));
@@ -69,7 +69,7 @@ record SweepSpec(String text, Compression compression, double bytesPerElement) {
    * parts.
    */
   boolean supportsAllReduce() {
-    return !hasRules() && LocalSpec.of(compression).isEmpty();
+    return !hasRules() && LocalSgdSpec.of(compression).isEmpty();
   }
 
   /** The approximate bytes that a worker sends in a step. */

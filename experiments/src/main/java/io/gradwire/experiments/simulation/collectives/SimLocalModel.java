@@ -5,7 +5,7 @@ import static io.gradwire.experiments.invariants.InvariantViolation.check;
 import io.gradwire.Round;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.call.ReplicatedState;
@@ -22,7 +22,7 @@ final class SimLocalModel implements SimModel, LocalSgdState.WorkerModel {
 
   private static final float TOLERANCE = 0.01f;
 
-  private final LocalSpec spec;
+  private final LocalSgdSpec spec;
   private final OuterOptimizer sharedWeights;
   private final LocalSgdState state;
   private final float[] localWeights = new float[GradientLedger.GRADIENT_LENGTH];
@@ -33,7 +33,7 @@ final class SimLocalModel implements SimModel, LocalSgdState.WorkerModel {
   /** The sum of the gradients that its steps have applied since the last exchange. */
   private float progress;
 
-  SimLocalModel(LocalSpec spec, Kernels kernels) {
+  SimLocalModel(LocalSgdSpec spec, Kernels kernels) {
     this.spec = spec;
     sharedWeights =
         new OuterOptimizer(

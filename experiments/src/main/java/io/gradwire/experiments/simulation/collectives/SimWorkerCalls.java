@@ -5,7 +5,7 @@ import static io.gradwire.experiments.invariants.InvariantViolation.check;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.experiments.invariants.RoundChecker;
@@ -64,7 +64,7 @@ final class SimWorkerCalls {
     history = group.rounds.newWorker(rank);
     block = group.gradients.newBlock();
     Compression compression = Compression.parse(workload.spec());
-    Optional<LocalSpec> local = LocalSpec.of(compression);
+    Optional<LocalSgdSpec> local = LocalSgdSpec.of(compression);
     model =
         local.<SimModel>map(spec -> new SimLocalModel(spec, kernels)).orElseGet(SimSyncModel::new);
     sharedState = model.sharedState();
@@ -72,7 +72,7 @@ final class SimWorkerCalls {
         reducers.open(
             "model",
             Layout.flat(GradientLedger.GRADIENT_LENGTH),
-            local.map(LocalSpec::deltaCompression).orElse(compression),
+            local.map(LocalSgdSpec::deltaCompression).orElse(compression),
             rank,
             group.size());
     reducer.setSaveVote(retention);

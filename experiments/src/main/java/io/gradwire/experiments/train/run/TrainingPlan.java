@@ -1,7 +1,7 @@
 package io.gradwire.experiments.train.run;
 
 import io.gradwire.compress.Compression;
-import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.training.ActivationOptions;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
@@ -68,7 +68,7 @@ public record TrainingPlan(
    * momentum, where {@code dgc} is the closest alternative.
    */
   int dgcSteps() {
-    return optimizer == OptimizerKind.NESTEROV && LocalSpec.of(replica.compression()).isPresent()
+    return optimizer == OptimizerKind.NESTEROV && LocalSgdSpec.of(replica.compression()).isPresent()
         ? DGC_STEPS_PER_DENSE_STEP * denseSteps
         : 0;
   }

@@ -2,7 +2,7 @@ package io.gradwire.experiments.train.run;
 
 import io.gradwire.Communicator;
 import io.gradwire.compress.Compression;
-import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.experiments.report.MetricAggregator;
 import io.gradwire.experiments.report.ReportingGroup;
 import io.gradwire.internal.exchange.CallSignature;
@@ -252,7 +252,7 @@ public final class TrainingRun {
       // continue from different weights.
       world.barrier();
       meter.stop();
-    } else if (LocalSpec.of(replica.compression()).isPresent()) {
+    } else if (LocalSgdSpec.of(replica.compression()).isPresent()) {
       // A sync flushes all unsent progress. Those bytes count for the run, but not for any step.
       if (!settings.isElastic()) {
         world.barrier();

@@ -8,8 +8,7 @@ import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.compress.internal.codec.ChunkedStep;
-import io.gradwire.compress.internal.codec.CodecIdentity;
+import io.gradwire.compress.internal.codec.CodecCheckpointHeader;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.codec.StatefulCodec;
@@ -115,7 +114,7 @@ public final class PushEncoder {
   }
 
   private boolean fitsCodecs(Tensor gradient) {
-    ChunkedStep.StepParams step = new ChunkedStep.StepParams(steps, scale, 1, 0);
+    StatefulCodec.StepParams step = new StatefulCodec.StepParams(steps, scale, 1, 0);
     try {
       for (int range = 0; range < codecs.size(); range++) {
         codecs.get(range).checkGradient(ranges.get(range).in(gradient), step);
@@ -167,7 +166,7 @@ public final class PushEncoder {
     out.put(SERVERS, codecs.size()).put(STEPS, steps).put(WEIGHTS, recentWeights.encode());
     for (int i = 0; i < codecs.size(); i++) {
       String prefix = prefix(i);
-      CheckpointWriter codecState = new CheckpointWriter(CodecIdentity.KIND);
+      CheckpointWriter codecState = new CheckpointWriter(CodecCheckpointHeader.KIND);
       codecs.get(i).save(codecState);
       out.putAll(codecState, name -> prefix + name);
     }

@@ -3,12 +3,12 @@ package io.gradwire.server.internal.config;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.internal.codec.ActivationCodecSpec;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.codec.composite.PerLayerSpec;
 import io.gradwire.compress.internal.codec.sparse.SparseSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.compress.internal.spec.SpecText;
+import io.gradwire.compress.internal.spec.SpecParser;
 import java.util.LinkedHashMap;
 import java.util.Locale;
 import java.util.Map;
@@ -48,7 +48,7 @@ public final class ServerCodecs {
   /** Refuses a codec that cannot compress a range into a self-contained frame. */
   public static Compression requireSupported(Compression compression) {
     CodecSpec spec = specOf(compression);
-    if (spec instanceof LocalSpec local) {
+    if (spec instanceof LocalSgdSpec local) {
       throw local.unsupportedUse("parameter servers", "a codec such as topk, dgc or int8");
     }
     if (spec.needsReducer() || spec instanceof ActivationCodecSpec) {
@@ -111,8 +111,8 @@ public final class ServerCodecs {
           }
           Map<String, String> options = new LinkedHashMap<>(spec.options());
           options.keySet().retainAll(Set.of("bits", "warmup", "scope"));
-          options.put("density", SpecText.format(Math.min(1, densityFactor * sparse.density())));
-          return CodecSpec.parse(SpecText.format("topk", options));
+          options.put("density", SpecParser.format(Math.min(1, densityFactor * sparse.density())));
+          return CodecSpec.parse(SpecParser.format("topk", options));
         });
   }
 

@@ -1,7 +1,7 @@
 package io.gradwire.server.internal.config;
 
 import io.gradwire.compress.internal.spec.NameSuggestions;
-import io.gradwire.compress.internal.spec.SpecText;
+import io.gradwire.compress.internal.spec.SpecParser;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Locale;
@@ -41,7 +41,7 @@ public record UpdateRuleSpec(
   }
 
   public static UpdateRuleSpec parse(String spec) {
-    SpecText text = new SpecText("rule", spec);
+    SpecParser text = new SpecParser("rule", spec);
     List<String> names = Stream.of(Kind.values()).map(UpdateRuleSpec::nameOf).toList();
     if (!names.contains(text.name())) {
       throw text.error(
@@ -96,21 +96,21 @@ public record UpdateRuleSpec(
   private Map<String, String> options() {
     Map<String, String> options = new LinkedHashMap<>();
     if (isOptimizer()) {
-      options.put("rate", SpecText.format(rate));
+      options.put("rate", SpecParser.format(rate));
     }
     if (kind == Kind.MOMENTUM) {
-      options.put("momentum", SpecText.format(momentum));
+      options.put("momentum", SpecParser.format(momentum));
       options.put("nesterov", Boolean.toString(nesterov));
     } else if (kind == Kind.ADAM) {
-      options.put("beta1", SpecText.format(momentum));
-      options.put("beta2", SpecText.format(beta2));
-      options.put("epsilon", SpecText.format(epsilon));
+      options.put("beta1", SpecParser.format(momentum));
+      options.put("beta2", SpecParser.format(beta2));
+      options.put("epsilon", SpecParser.format(epsilon));
     }
     return options;
   }
 
   @Override
   public String toString() {
-    return SpecText.format(nameOf(kind), options());
+    return SpecParser.format(nameOf(kind), options());
   }
 }

@@ -8,7 +8,7 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.compress.internal.codec.CodecIdentity;
+import io.gradwire.compress.internal.codec.CodecCheckpointHeader;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
@@ -162,7 +162,7 @@ public final class ShardValues {
 
   /** The state of the pull codec, as live views. */
   public CheckpointWriter residual() {
-    CheckpointWriter codec = new CheckpointWriter(CodecIdentity.KIND);
+    CheckpointWriter codec = new CheckpointWriter(CodecCheckpointHeader.KIND);
     pullCodec.save(codec);
     return codec;
   }
@@ -173,7 +173,7 @@ public final class ShardValues {
    */
   void restoreResidual(Frame bytes) {
     try (CheckpointEntryReader in =
-        CheckpointEntryReader.of(bytes, CodecIdentity.KIND, "a saved residual")) {
+        CheckpointEntryReader.of(bytes, CodecCheckpointHeader.KIND, "a saved residual")) {
       pullCodec.requireCompatible(in);
       pullCodec.reset();
       pullCodec.absorb(in, 1);

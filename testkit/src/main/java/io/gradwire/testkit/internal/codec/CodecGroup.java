@@ -7,7 +7,7 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.compress.internal.codec.ChunkedStep;
+import io.gradwire.compress.internal.codec.CodecChunk;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.PartView;
@@ -19,7 +19,6 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
-import java.util.Locale;
 import java.util.Map;
 import java.util.function.Consumer;
 import java.util.stream.IntStream;
@@ -34,7 +33,6 @@ public final class CodecGroup implements AutoCloseable {
   private final Layout layout;
   private final PartView frozen;
   private final List<StatefulCodec> codecs = new ArrayList<>();
-  private final List<ChunkedStep> chunkCodecs = new ArrayList<>();
   private final long[] bytesSent;
   private final List<List<Frame>> received = new ArrayList<>();
   private long step;
@@ -76,9 +74,7 @@ public final class CodecGroup implements AutoCloseable {
     frozen = PartView.of(layout, Layout.Kind.FROZEN);
     bytesSent = new long[ranks.size()];
     for (KernelChoice choice : ranks) {
-      StatefulCodec codec = CodecSpec.parse(spec).codec(layout, choice);
-      codecs.add(codec);
-      chunkCodecs.add(codec.splitIntoChunks(ranks.size()));
+      codecs.add(CodecSpec.parse(spec).codec(layout, choice, ranks.size()));
     }
   }
 
@@ -90,8 +86,8 @@ public final class CodecGroup implements AutoCloseable {
     return codecs.get(rank);
   }
 
-  public ChunkedStep chunks(int rank) {
-    return chunkCodecs.get(rank);
+  public CodecChunk chunk(int rank, int chunk) {
+    return codec(rank).chunks().get(chunk);
   }
 
   /** The frames of a chunk that every rank decoded in the last attempt. */
@@ -110,56 +106,50 @@ public final class CodecGroup implements AutoCloseable {
    */
   public void step(List<Tensor> gradients, Route... attempts) {
     for (int rank = 0; rank < size(); rank++) {
-      chunks(rank).begin(gradients.get(rank), new ChunkedStep.StepParams(step, 1, size(), rank));
+      codec(rank).begin(gradients.get(rank), new StatefulCodec.StepParams(step, 1, size(), rank));
     }
     Map<Integer, List<Frame>> addends = new HashMap<>();
     for (Route route : attempts) {
       received.clear();
       for (int rank = 0; rank < size(); rank++) {
-        chunks(rank).beginAttempt(step, rank, gradients.get(rank).dataType());
+        codec(rank).beginAttempt(step, rank, gradients.get(rank));
       }
-      for (int chunk = 0; chunk < chunks(0).chunkCount(); chunk++) {
-        if (!addends.containsKey(chunk) || chunks(0).prerequisite(chunk) >= 0) {
+      for (int chunk = 0; chunk < codec(0).chunks().size(); chunk++) {
+        if (!addends.containsKey(chunk) || chunk(0, chunk).needsPrevious()) {
           addends.put(chunk, encode(chunk));
         }
         List<Frame> arrived = routeChunk(chunk, requireNonNull(addends.get(chunk)), route);
         received.add(arrived);
         for (int rank = 0; rank < size(); rank++) {
-          chunks(rank)
-              .decodeAndSum(
-                  chunk, arrived, SumCoefficients.mean(arrived.size()), gradients.get(rank));
+          chunk(rank, chunk).decodeAndSum(arrived, SumCoefficients.mean(arrived.size()));
         }
       }
     }
-    chunkCodecs.forEach(ChunkedStep::commit);
+    codecs.forEach(StatefulCodec::commit);
     float[] zeros = new float[(int) frozen.length()];
     gradients.forEach(gradient -> frozen.view(gradient).write(0, zeros, 0, zeros.length));
     step++;
   }
 
   private List<Frame> encode(int chunk) {
-    return chunkCodecs.stream()
-        .map(chunkCodec -> writeBounded(chunk, out -> chunkCodec.encode(chunk, out)))
+    return codecs.stream()
+        .map(codec -> writeBounded(chunk, codec.chunks().get(chunk)::encode))
         .toList();
   }
 
   private Frame writeBounded(int chunk, Consumer<PagedFrame> writer) {
     PagedFrame out = new PagedFrame();
     writer.accept(out);
-    if (out.size() > chunks(0).maxBytes(chunk, step)) {
+    long bound = chunk(0, chunk).maxBytes(step);
+    if (out.size() > bound) {
       throw new AssertionError(
-          String.format(
-              Locale.ROOT,
-              "chunk %d has %d bytes, and its bound is %d",
-              chunk,
-              out.size(),
-              chunks(0).maxBytes(chunk, step)));
+          "chunk " + chunk + " has " + out.size() + " bytes, and its bound is " + bound);
     }
     return out;
   }
 
   private List<Frame> routeChunk(int chunk, List<Frame> addends, Route route) {
-    if (!route.owners || chunks(0).routing(chunk) == ExchangeMode.UNMERGED) {
+    if (!route.owners || codec(0).routing(chunk) == ExchangeMode.UNMERGED) {
       IntStream.range(0, size())
           .forEach(rank -> bytesSent[rank] += addends.get(rank).size() * (size() - 1));
       return addends;
@@ -178,11 +168,8 @@ public final class CodecGroup implements AutoCloseable {
   }
 
   private Frame merge(int chunk, int rank, List<Frame> addends, int contributors) {
-    return writeBounded(
-        chunk,
-        out ->
-            chunks(rank)
-                .merge(chunk, addends, SumCoefficients.mean(addends.size()), contributors, out));
+    SumCoefficients mean = SumCoefficients.mean(addends.size());
+    return writeBounded(chunk, out -> chunk(rank, chunk).merge(addends, mean, contributors, out));
   }
 
   /** Saves a rank's codec state, and checks that it is within the codec's size bound. */

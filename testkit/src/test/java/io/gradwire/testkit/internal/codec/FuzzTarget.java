@@ -13,9 +13,7 @@ import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.codec.StatelessCodec;
-import io.gradwire.compress.internal.codec.elementwise.DenseSpec;
-import io.gradwire.compress.internal.codec.elementwise.Lz4Spec;
-import io.gradwire.compress.internal.codec.elementwise.QuantizedSpec;
+import io.gradwire.compress.internal.codec.elementwise.ElementwiseSpec;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
@@ -129,7 +127,7 @@ public final class FuzzTarget {
     CodecGroup group = new CodecGroup(text, LAYOUT, List.of(SCALAR, BEST));
     group.step(CodecTestInputs.gradients(random, LAYOUT, 2), CodecGroup.Route.GATHER);
     List<Decoder> decoders = new ArrayList<>();
-    for (int i = 0; i < group.chunks(0).chunkCount(); i++) {
+    for (int i = 0; i < group.codec(0).chunks().size(); i++) {
       int chunk = i;
       Frame valid = group.received(chunk).get(0);
       decoders.add(
@@ -137,17 +135,17 @@ public final class FuzzTarget {
               valid,
               false,
               (backend, bytes, out) -> decode(group, backend, chunk, List.of(valid, bytes), out)));
-      if (group.chunks(0).routing(chunk) != ExchangeMode.UNMERGED) {
+      if (group.codec(0).routing(chunk) != ExchangeMode.UNMERGED) {
         decoders.add(
             new Decoder(
                 valid,
                 false,
                 (backend, bytes, out) -> {
                   PagedFrame sum = new PagedFrame();
-                  group.chunks(backend).beginAttempt(0, 0, DataType.FLOAT32);
+                  group.codec(backend).beginAttempt(0, 0, out);
                   group
-                      .chunks(backend)
-                      .merge(chunk, List.of(valid, bytes), SumCoefficients.mean(2), 2, sum);
+                      .chunk(backend, chunk)
+                      .merge(List.of(valid, bytes), SumCoefficients.mean(2), 2, sum);
                   try {
                     decode(group, backend, chunk, List.of(sum), out);
                   } catch (CorruptAddendException e) {
@@ -180,7 +178,7 @@ public final class FuzzTarget {
                         .get(backend)
                         .decodeAndSum(List.of(valid, bytes), SumCoefficients.mean(2), out)));
       }
-      if (spec instanceof DenseSpec || spec instanceof QuantizedSpec || spec instanceof Lz4Spec) {
+      if (spec instanceof ElementwiseSpec) {
         CodecSpec single =
             spec.options().containsKey("feedback") ? spec.with("feedback", "false") : spec;
         List<StatelessCodec> runs =
@@ -197,11 +195,11 @@ public final class FuzzTarget {
 
   private static void decode(
       CodecGroup group, int backend, int chunk, List<Frame> addends, Tensor out) {
-    int earlier = group.chunks(backend).prerequisite(chunk);
-    if (earlier >= 0) {
-      decode(group, backend, earlier, group.received(earlier), out);
+    if (group.chunk(backend, chunk).needsPrevious()) {
+      decode(group, backend, chunk - 1, group.received(chunk - 1), out);
     }
-    group.chunks(backend).decodeAndSum(chunk, addends, SumCoefficients.mean(addends.size()), out);
+    group.codec(backend).beginAttempt(0, 0, out);
+    group.chunk(backend, chunk).decodeAndSum(addends, SumCoefficients.mean(addends.size()));
   }
 
   public static void fuzzerTestOneInput(byte[] input) {
@@ -273,8 +271,8 @@ public final class FuzzTarget {
     require(
         Compression.parse(compression.toString()).equals(compression),
         "does not parse back: " + text);
-    try (StatefulCodec codec = CodecSpec.parse(compression.toString()).codec(LAYOUT, SCALAR)) {
-      codec.splitIntoChunks(3).estimatedBytes(0, DataType.FLOAT32);
+    try (StatefulCodec codec = CodecSpec.parse(compression.toString()).codec(LAYOUT, SCALAR, 3)) {
+      codec.estimatedBytes(0, DataType.FLOAT32);
     } catch (IllegalArgumentException e) {
       require(e.getClass() == IllegalArgumentException.class, "not one of our errors: " + e);
     }

@@ -8,7 +8,7 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.ChunkedStep;
+import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.testkit.internal.codec.CodecGroup.Route;
@@ -96,8 +96,8 @@ class PowerSgdTest {
                 "powersgd:rank=1",
                 Layout.builder().add("w", 30, 40).add("b", 1024).add("thin", 100, 2).build(),
                 1)) {
-      assertThat(flat.chunks(0).estimatedBytes(0, DataType.FLOAT32)).isEqualTo(4 * (105 + 96));
-      assertThat(model.chunks(0).estimatedBytes(0, DataType.FLOAT32))
+      assertThat(flat.codec(0).estimatedBytes(0, DataType.FLOAT32)).isEqualTo(4 * (105 + 96));
+      assertThat(model.codec(0).estimatedBytes(0, DataType.FLOAT32))
           .isEqualTo(4 * (70 + 1024 + 200));
     }
   }
@@ -112,18 +112,14 @@ class PowerSgdTest {
       List<Tensor> gradients = CodecTestInputs.gradients(random, layout, 2);
       group.step(gradients, Route.GATHER);
       byte[] state = group.saveState(0).toByteArray();
-      group.chunks(0).begin(gradients.get(1), new ChunkedStep.StepParams(2, 1, 2, 0));
-      group.chunks(0).beginAttempt(2, 0, DataType.FLOAT32);
+      group.codec(0).begin(gradients.get(1), new StatefulCodec.StepParams(2, 1, 2, 0));
+      group.codec(0).beginAttempt(2, 0, gradients.get(1));
       float[] decoded = new float[(int) layout.length()];
-      for (int piece = 0; piece < group.chunks(0).chunkCount(); piece++) {
-        joiner
-            .chunks(1)
-            .decodeAndSum(
-                piece, group.received(piece), SumCoefficients.mean(2), Tensor.wrap(decoded));
-        group.chunks(0).encode(piece, new PagedFrame());
-        group
-            .chunks(0)
-            .decodeAndSum(piece, group.received(piece), SumCoefficients.mean(2), gradients.get(1));
+      joiner.codec(1).beginAttempt(2, 1, Tensor.wrap(decoded));
+      for (int chunk = 0; chunk < group.codec(0).chunks().size(); chunk++) {
+        joiner.chunk(1, chunk).decodeAndSum(group.received(chunk), SumCoefficients.mean(2));
+        group.chunk(0, chunk).encode(new PagedFrame());
+        group.chunk(0, chunk).decodeAndSum(group.received(chunk), SumCoefficients.mean(2));
       }
       assertThat(decoded).isEqualTo(CodecTestInputs.values(gradients.get(0)));
       assertThat(group.saveState(0).toByteArray()).isEqualTo(state);

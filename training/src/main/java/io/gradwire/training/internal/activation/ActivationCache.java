@@ -2,7 +2,7 @@ package io.gradwire.training.internal.activation;
 
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.kernel.SplitMix;
+import io.gradwire.compress.internal.kernel.SplitMixRandom;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.ArrayList;
@@ -143,8 +143,8 @@ final class ActivationCache implements AutoCloseable {
     highCrc.reset();
     highCrc.update(scratch, 0, size);
     entry.hash =
-        SplitMix.at(
-            SplitMix.at(shapeKey, BatchShape.codeOf(type)),
+        SplitMixRandom.at(
+            SplitMixRandom.at(shapeKey, BatchShape.codeOf(type)),
             (highCrc.getValue() << Integer.SIZE) | lowCrc.getValue());
     return entry.hash;
   }

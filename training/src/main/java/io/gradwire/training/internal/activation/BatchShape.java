@@ -3,7 +3,7 @@ package io.gradwire.training.internal.activation;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.FrameHeader;
-import io.gradwire.compress.internal.kernel.SplitMix;
+import io.gradwire.compress.internal.kernel.SplitMixRandom;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.Locale;
 
@@ -34,7 +34,7 @@ record BatchShape(int sampleCount, long sampleLength, DataType type) {
   static long keyOf(long[] shape) {
     long key = shape.length;
     for (long size : shape) {
-      key = SplitMix.at(key, size);
+      key = SplitMixRandom.at(key, size);
     }
     return key;
   }

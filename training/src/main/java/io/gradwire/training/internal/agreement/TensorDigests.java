@@ -3,7 +3,7 @@ package io.gradwire.training.internal.agreement;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.tensor.FloatBytes;
+import io.gradwire.compress.internal.tensor.TensorByteStream;
 import java.security.MessageDigest;
 import java.security.NoSuchAlgorithmException;
 
@@ -17,7 +17,7 @@ public final class TensorDigests {
 
   public static byte[] sha256(Tensor tensor) {
     MessageDigest digest = sha256();
-    FloatBytes.feed(tensor, digest::update);
+    TensorByteStream.feed(tensor, digest::update);
     return digest.digest();
   }
 

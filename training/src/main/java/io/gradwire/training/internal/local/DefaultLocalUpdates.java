@@ -5,7 +5,7 @@ import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.exchange.RoundContribution;
@@ -39,8 +39,8 @@ public final class DefaultLocalUpdates implements LocalUpdates {
       Layout layout,
       Tensor weights,
       Compression compression) {
-    LocalSpec spec =
-        LocalSpec.of(compression)
+    LocalSgdSpec spec =
+        LocalSgdSpec.of(compression)
             .orElseThrow(
                 () ->
                     new IllegalArgumentException(

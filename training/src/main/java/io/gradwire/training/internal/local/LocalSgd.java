@@ -3,7 +3,7 @@ package io.gradwire.training.internal.local;
 import io.gradwire.GradwireException;
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.exchange.LeftOnMismatchException;
 import io.gradwire.internal.group.GroupCommunicator;
@@ -34,7 +34,7 @@ final class LocalSgd implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(LocalSgd.class);
 
   private final GroupCommunicator world;
-  private final LocalSpec spec;
+  private final LocalSgdSpec spec;
 
   private final ModelState model;
   private final Kernels kernels;
@@ -75,7 +75,7 @@ final class LocalSgd implements AutoCloseable {
    * Makes the ranks' models equal, or fetches the state of a running group if this worker is
    * joining.
    */
-  LocalSgd(GroupCommunicator world, String name, LocalSpec spec, ModelState model) {
+  LocalSgd(GroupCommunicator world, String name, LocalSgdSpec spec, ModelState model) {
     this.world = world;
     this.spec = spec;
 

@@ -4,7 +4,7 @@ import io.gradwire.GradwireException;
 import io.gradwire.MismatchException;
 import io.gradwire.Round;
 import io.gradwire.compress.NonFiniteException;
-import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.internal.call.NonFiniteCounter;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.LeftOnMismatchException;
@@ -29,7 +29,7 @@ public final class LocalSgdStrategy implements SyncStrategy {
   private final LocalSgd localSgd;
   private int nonFiniteStreak;
 
-  public LocalSgdStrategy(GroupCommunicator world, ModelState model, LocalSpec spec) {
+  public LocalSgdStrategy(GroupCommunicator world, ModelState model, LocalSgdSpec spec) {
     this.world = world;
     this.model = model;
     localSgd = new LocalSgd(world, "model", spec, model);

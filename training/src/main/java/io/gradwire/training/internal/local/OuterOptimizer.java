@@ -6,7 +6,7 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.MomentumUpdate;
@@ -64,7 +64,7 @@ public final class OuterOptimizer {
    * The kernels must not be shared with another thread. The arrays are allocated on the device of
    * {@code like}.
    */
-  public OuterOptimizer(LocalSpec spec, Layout layout, Kernels kernels, Tensor like) {
+  public OuterOptimizer(LocalSgdSpec spec, Layout layout, Kernels kernels, Tensor like) {
     this.kernels = kernels;
     MomentumUpdate outer = new MomentumUpdate((float) -spec.rate(), (float) spec.momentum(), true);
     groups =

@@ -7,7 +7,7 @@ import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.compress.internal.kernel.SplitMix;
+import io.gradwire.compress.internal.kernel.SplitMixRandom;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.spec.NameSuggestions;
 import io.gradwire.compress.internal.tensor.ElementRange;
@@ -282,7 +282,7 @@ final class ShardSet implements AutoCloseable {
                 concatShards(parts, Shard::gradient),
                 new ReduceScatter.GradientOptions(
                     first.kind() == Layout.Kind.STATISTIC ? Math.signum(weight) : weight,
-                    SplitMix.at(step, first.offset()),
+                    SplitMixRandom.at(step, first.offset()),
                     partResiduals == null ? null : shardGroup.split(partResiduals),
                     (compressed ? unbiasedCalls : shardGroup.group()).context().chunkReducer())),
             facts);

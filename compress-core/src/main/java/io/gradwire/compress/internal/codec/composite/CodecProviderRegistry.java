@@ -3,7 +3,7 @@ package io.gradwire.compress.internal.codec.composite;
 import io.gradwire.compress.CodecProvider;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.spec.NameSuggestions;
-import io.gradwire.compress.internal.spec.SpecText;
+import io.gradwire.compress.internal.spec.SpecParser;
 import java.util.ArrayList;
 import java.util.Iterator;
 import java.util.List;
@@ -86,7 +86,7 @@ public final class CodecProviderRegistry {
   }
 
   /** Parses a spec whose name is not built in. */
-  public CodecSpec parse(SpecText text) {
+  public CodecSpec parse(SpecParser text) {
     List<Entry> entries = byName.get(text.name());
     if (entries == null) {
       List<String> names =

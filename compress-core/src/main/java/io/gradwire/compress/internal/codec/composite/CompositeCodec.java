@@ -1,33 +1,45 @@
 package io.gradwire.compress.internal.codec.composite;
 
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.ChunkedStep;
-import io.gradwire.compress.internal.codec.CodecIdentity;
+import io.gradwire.compress.internal.codec.CodecCheckpointHeader;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.StatefulCodec;
-import io.gradwire.compress.internal.codec.elementwise.DenseSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import java.util.ArrayList;
+import java.util.Comparator;
 import java.util.List;
 import java.util.function.Function;
 import java.util.function.Predicate;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Combines several sub-codecs, each of which handles its own parts of a layout. Per-layer rules,
  * PowerSGD and custom codecs use it. Frozen parts belong to no sub-codec.
  */
 final class CompositeCodec extends StatefulCodec {
-  private final ExchangeMode routing;
   private final List<SubCodec> subCodecs;
+  private final List<ExchangeMode> routings = new ArrayList<>();
 
+  /** The spec's routing applies to the chunks whose own codec has the routing {@code AUTO}. */
   CompositeCodec(CodecSpec spec, Layout layout, KernelChoice choice, List<SubCodec> subCodecs) {
-    super(spec, layout, choice.open());
+    super(spec, layout, choice);
     this.subCodecs = subCodecs;
-    routing = spec.routing();
-    keepState(new CodecIdentity(spec, layout), stepCount());
-    subCodecs.forEach(this::keepState);
+    keepState(new CodecCheckpointHeader(spec, layout), stepCount);
+    // A codec that cannot merge does not prevent merging the uncompressed parts beside it.
+    ExchangeMode inherited =
+        spec.routing() == ExchangeMode.UNMERGED ? ExchangeMode.AUTO : spec.routing();
+    for (SubCodec sub : subCodecs) {
+      keepState(sub);
+      chunks.addAll(sub.codec().chunks());
+      for (int chunk = 0; chunk < sub.codec().chunks().size(); chunk++) {
+        ExchangeMode own = sub.codec().routing(chunk);
+        routings.add(own == ExchangeMode.AUTO ? inherited : own);
+      }
+    }
   }
 
   /**
@@ -38,6 +50,7 @@ final class CompositeCodec extends StatefulCodec {
       CodecSpec spec,
       Layout layout,
       KernelChoice choice,
+      int worldSize,
       Predicate<Layout.Part> accepts,
       Function<Layout, StatefulCodec> codec) {
     List<Layout.Part> accepted = new ArrayList<>();
@@ -47,47 +60,69 @@ final class CompositeCodec extends StatefulCodec {
         (part.kind() == Layout.Kind.COMPRESSED && accepts.test(part) ? accepted : rest).add(part);
       }
     }
-    return new CompositeCodec(
-        spec,
-        layout,
-        choice,
-        List.of(
-            SubCodec.of(0, layout, accepted, Layout.Part::kind, codec),
-            SubCodec.of(
-                1,
-                layout,
-                rest,
-                Layout.Part::kind,
-                exact -> new DenseSpec().codec(exact, choice))));
-  }
-
-  @Override
-  protected ChunkedStep createChunkedStep(int worldSize) {
-    return new CompositeStep(this, subCodecs, routing, worldSize);
+    Function<Layout, StatefulCodec> exact =
+        parts -> CodecSpec.parse("none").codec(parts, choice, worldSize);
+    SubCodec first = SubCodec.of(0, layout, accepted, Layout.Part::kind, codec);
+    SubCodec second = SubCodec.of(1, layout, rest, Layout.Part::kind, exact);
+    return new CompositeCodec(spec, layout, choice, List.of(first, second));
   }
 
   @Override
   public boolean keepsResidual() {
-    return subCodecs.stream().anyMatch(subCodec -> subCodec.codec().keepsResidual());
+    return subCodecs.stream().anyMatch(sub -> sub.codec().keepsResidual());
   }
 
   @Override
-  public void checkGradient(Tensor gradient, ChunkedStep.StepParams params) {
+  public ExchangeMode routing(int chunk) {
+    return routings.get(chunk);
+  }
+
+  @Override
+  public long estimatedBytes(long step, DataType type) {
+    return subCodecs.stream().mapToLong(sub -> sub.codec().estimatedBytes(step, type)).sum();
+  }
+
+  @Override
+  public void checkGradient(Tensor gradient, StepParams params) {
     checkTensor(gradient);
-    subCodecs.forEach(
-        subCodec -> subCodec.codec().checkGradient(subCodec.parts().view(gradient), params));
+    subCodecs.forEach(sub -> sub.codec().checkGradient(sub.parts().view(gradient), params));
+  }
+
+  /**
+   * Begins the largest sub-codec first, after checking that all others accept the gradient, so that
+   * a rejection changes no state.
+   */
+  @Override
+  public @Nullable Frame begin(Tensor gradient, StepParams params) {
+    checkTensor(gradient);
+    List<SubCodec> order =
+        subCodecs.stream().sorted(Comparator.comparingLong(sub -> -sub.parts().length())).toList();
+    for (SubCodec sub : order.subList(1, order.size())) {
+      sub.codec().checkGradient(sub.parts().view(gradient), params);
+    }
+    order.forEach(sub -> sub.codec().begin(sub.parts().view(gradient), params));
+    return null;
+  }
+
+  @Override
+  public void beginAttempt(long step, int rank, Tensor result) {
+    checkOutput(result);
+    subCodecs.forEach(sub -> sub.codec().beginAttempt(step, rank, sub.parts().view(result)));
+  }
+
+  @Override
+  public void commit() {
+    subCodecs.forEach(sub -> sub.codec().commit());
   }
 
   @Override
   public double residualSumOfSquares() {
-    return subCodecs.stream()
-        .mapToDouble(subCodec -> subCodec.codec().residualSumOfSquares())
-        .sum();
+    return subCodecs.stream().mapToDouble(sub -> sub.codec().residualSumOfSquares()).sum();
   }
 
   @Override
   public void close() {
-    subCodecs.forEach(subCodec -> subCodec.codec().close());
+    subCodecs.forEach(sub -> sub.codec().close());
     super.close();
   }
 }

@@ -1,60 +1,33 @@
 package io.gradwire.compress.internal.codec.composite;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.compress.CodecProvider;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.compress.internal.spec.SpecText;
-import java.util.Collections;
-import java.util.LinkedHashMap;
+import io.gradwire.compress.internal.spec.SpecParser;
 import java.util.Map;
 import java.util.SortedMap;
-import org.jspecify.annotations.Nullable;
 
-/** The parsed spec of a custom codec. Two specs are equal if their texts are. */
-public final class CustomSpec implements CodecSpec {
+/** The parsed spec of a custom codec. */
+public record CustomSpec(
+    String name, Map<String, String> options, CodecProvider provider, boolean feedback)
+    implements CodecSpec {
   static final String FEEDBACK = "feedback";
 
-  private final CodecProvider provider;
-  private final String name;
-  private final Map<String, String> options;
-
-  private CustomSpec(CodecProvider provider, String name, Map<String, String> options) {
-    this.provider = provider;
-    this.name = name;
-    this.options = Collections.unmodifiableMap(options);
-  }
-
   static CustomSpec parse(
-      SpecText text, CodecProvider provider, SortedMap<String, String> defaults) {
-    text.allowOnly(defaults.keySet());
-    text.choice(FEEDBACK, defaults.getOrDefault(FEEDBACK, "true"), "true", "false");
-    Map<String, String> options = new LinkedHashMap<>();
-    defaults.forEach((key, fallback) -> options.put(key, text.string(key, fallback)));
-    CustomSpec spec = new CustomSpec(provider, text.name(), options);
+      SpecParser text, CodecProvider provider, SortedMap<String, String> defaults) {
+    defaults.forEach(text::string);
+    String feedback =
+        text.choice(FEEDBACK, requireNonNull(defaults.get(FEEDBACK)), "true", "false");
+    CustomSpec spec =
+        new CustomSpec(text.name(), text.options(), provider, feedback.equals("true"));
     // The full text, with all defaults, must also be short enough to parse.
-    SpecText.requireShort(spec.text());
+    SpecParser.requireShort(spec.text());
     return spec;
-  }
-
-  CodecProvider provider() {
-    return provider;
-  }
-
-  boolean feedback() {
-    return Boolean.parseBoolean(options.get(FEEDBACK));
-  }
-
-  @Override
-  public String name() {
-    return name;
-  }
-
-  @Override
-  public Map<String, String> options() {
-    return options;
   }
 
   @Override
@@ -63,22 +36,13 @@ public final class CustomSpec implements CodecSpec {
   }
 
   @Override
-  public StatefulCodec codec(Layout layout, KernelChoice choice) {
+  public StatefulCodec codec(Layout layout, KernelChoice choice, int worldSize) {
     return CompositeCodec.withRestUncompressed(
         this,
         layout,
         choice,
+        worldSize,
         part -> part.length() > 0,
-        parts -> new CustomCodec(this, parts, choice.open()));
-  }
-
-  @Override
-  public boolean equals(@Nullable Object other) {
-    return other instanceof CustomSpec spec && text().equals(spec.text());
-  }
-
-  @Override
-  public int hashCode() {
-    return text().hashCode();
+        parts -> new CustomCodec(this, parts, choice));
   }
 }

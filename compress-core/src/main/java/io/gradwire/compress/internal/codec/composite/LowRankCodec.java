@@ -1,6 +1,5 @@
 package io.gradwire.compress.internal.codec.composite;
 
-import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.DataType;
@@ -9,23 +8,21 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.compress.internal.codec.ChunkedStep;
+import io.gradwire.compress.internal.codec.CodecChunk;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
-import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.GradientChecks;
+import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.codec.StatefulCodec;
-import io.gradwire.compress.internal.codec.state.CodecState;
+import io.gradwire.compress.internal.codec.state.ErrorFeedback;
 import io.gradwire.compress.internal.codec.state.RangeResiduals;
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.MatrixView;
-import io.gradwire.compress.internal.kernel.SplitMix;
+import io.gradwire.compress.internal.kernel.SplitMixRandom;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.Locale;
-import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -40,120 +37,37 @@ import org.jspecify.annotations.Nullable;
  * The error e uses this rank's own Mᵀ·P, so it is correct even if the last Q differs between ranks,
  * as it does on a joiner.
  */
-final class LowRankCodec extends StatefulCodec implements ChunkedStep {
+final class LowRankCodec extends StatefulCodec {
   private static final String BASIS = "basis/";
 
   private final int rank;
-  private final ExchangeMode routing;
-  private final List<Factors> matrices = new ArrayList<>();
+  private final List<Matrix> matrices = new ArrayList<>();
   private final RangeResiduals residuals;
+  private final LastFactors lastFactors = new LastFactors();
 
   /**
    * This step's M. It is a separate tensor, because a failed attempt may overwrite the gradient.
    */
-  private @Nullable Tensor pending;
+  private Tensor pending = SegmentedTensor.zeros(0);
 
-  private boolean begun;
-  private boolean hasLastQ;
-  private long step;
-  private Tensor merged;
-
-  private final class Factors {
-    final Layout.Part part;
-    final int columns;
-    final int rows;
-    final float[] p;
-    final float[] ownQ;
-    final float[] q;
-    float[] lastQ;
-
-    /** Whether {@link #ownQ} was computed from the current {@link #p}. */
-    boolean projected;
-
-    boolean hasP;
-    boolean hasQ;
-
-    Factors(Layout.Part part) {
-      this.part = part;
-      columns = (int) LowRankSpec.columns(part);
-      rows = (int) ((part.length() + columns - 1) / columns);
-      p = new float[rank * rows];
-      ownQ = new float[rank * columns];
-      q = new float[ownQ.length];
-      lastQ = new float[ownQ.length];
-    }
-
-    MatrixView matrixView(Tensor whole) {
-      return new MatrixView(slice(whole, part), columns);
-    }
-
-    void project() {
-      if (!projected) {
-        kernels.multiplyTransposed(matrixView(requireNonNull(pending)), p, ownQ);
-        projected = true;
-      }
-    }
-
-    void requireP() {
-      if (!hasP) {
-        throw new IllegalStateException("the Q of " + part + " needs its P; decode that first");
-      }
-    }
-  }
-
-  /** Takes ownership of the kernels. All of the layout's parts must be of the compressed kind. */
-  LowRankCodec(LowRankSpec spec, Layout layout, Kernels kernels) {
-    super(spec, layout, kernels);
+  /** All of the layout's parts must be of the compressed kind. */
+  LowRankCodec(LowRankSpec spec, Layout layout, KernelChoice choice) {
+    super(spec, layout, choice);
     rank = spec.rank();
-    routing = spec.routing();
-    merged = SegmentedTensor.zeros(0);
-    layout.parts().forEach(part -> matrices.add(new Factors(part)));
-    residuals = feedback.addRange(layout.parts(), false);
-    keepState(feedback, new LastFactors());
-  }
-
-  private static Tensor slice(Tensor whole, Layout.Part part) {
-    return whole.slice(part.offset(), part.length());
-  }
-
-  private static boolean isP(int chunk) {
-    return chunk % 2 == 0;
-  }
-
-  private int length(int chunk) {
-    Factors matrix = matrices.get(chunk / 2);
-    return isP(chunk) ? matrix.p.length : matrix.q.length;
-  }
-
-  /** The chunks do not depend on the world size. */
-  @Override
-  protected ChunkedStep createChunkedStep(int worldSize) {
-    return this;
+    for (Layout.Part part : layout.parts()) {
+      Matrix matrix = new Matrix(matrices.size(), part);
+      matrices.add(matrix);
+      chunks.add(new Factor(matrix, true));
+      chunks.add(new Factor(matrix, false));
+    }
+    residuals = feedback.addRange(new PartView(layout.parts()));
+    lastFactors.reset();
+    keepState(feedback, lastFactors);
   }
 
   @Override
   public boolean keepsResidual() {
     return true;
-  }
-
-  @Override
-  public int chunkCount() {
-    return 2 * matrices.size();
-  }
-
-  @Override
-  public ExchangeMode routing(int chunk) {
-    return routing;
-  }
-
-  @Override
-  public int prerequisite(int chunk) {
-    return isP(chunk) ? -1 : chunk - 1;
-  }
-
-  @Override
-  public long maxBytes(int chunk, long stepNumber) {
-    return (long) Float.BYTES * length(chunk);
   }
 
   /**
@@ -162,19 +76,17 @@ final class LowRankCodec extends StatefulCodec implements ChunkedStep {
    */
   @Override
   public void checkGradient(Tensor gradient, StepParams params) {
-    begun = false;
+    begun = null;
     kernels.useDeviceOf(gradient);
     residuals.own().moveToCurrentDevice();
-    Tensor sum =
-        pending == null ? kernels.allocate(layout.length()) : kernels.moveToCurrentDevice(pending);
-    pending = sum;
+    pending = kernels.ensureLength(layout.length(), 0, pending);
     kernels.sum(
         List.of(residuals.own().residual(), gradient),
         SumCoefficients.firstPlus(params.scale()),
-        sum);
-    for (Factors matrix : matrices) {
+        pending);
+    for (Matrix matrix : matrices) {
       double growth = 4 * rank * Math.sqrt(Math.max(matrix.rows, matrix.columns));
-      if (!(growth * kernels.maxMagnitude(slice(sum, matrix.part)) < Float.MAX_VALUE)) {
+      if (!(growth * kernels.maxMagnitude(matrix.in(pending).elements()) < Float.MAX_VALUE)) {
         throw GradientChecks.overflow(GradientChecks.requireFinite(kernels.maxMagnitude(gradient)));
       }
     }
@@ -184,177 +96,211 @@ final class LowRankCodec extends StatefulCodec implements ChunkedStep {
   public @Nullable Frame begin(Tensor gradient, StepParams params) {
     checkGradient(gradient, params);
     matrices.forEach(matrix -> matrix.projected = false);
-    begun = true;
-    step = params.step();
+    begun = params;
     return null;
   }
 
   @Override
-  public void encode(int chunk, PagedFrame out) {
-    if (!begun) {
-      throw new IllegalStateException("there is no gradient to encode; begin a step first");
-    }
-    Factors matrix = matrices.get(chunk / 2);
-    if (isP(chunk)) {
-      // ownQ and p are free as scratch until P is decoded, which needs this encoding first.
-      float[] basis = matrix.ownQ;
-      System.arraycopy(matrix.lastQ, 0, basis, 0, basis.length);
-      GramSchmidt.orthonormalizeWithRandomFill(
-          basis, matrix.columns, SplitMix.at(matrix.part.name().hashCode(), step));
-      kernels.multiply(matrix.matrixView(requireNonNull(pending)), basis, matrix.p);
-      matrix.hasP = false;
-      matrix.projected = false;
-      write(Tensor.wrap(matrix.p), out);
-    } else {
-      matrix.requireP();
-      matrix.project();
-      write(Tensor.wrap(matrix.ownQ), out);
-    }
-  }
-
-  private void write(Tensor factor, PagedFrame out) {
-    out.resizeKeepingCapacity(Float.BYTES * factor.length());
-    kernels.copy(factor, out.asTensor(0, factor.length(), DataType.FLOAT32));
-  }
-
-  @Override
-  public void beginAttempt(long stepNumber, int ownRank, DataType type) {
+  public void beginAttempt(long step, int ownRank, Tensor result) {
+    super.beginAttempt(step, ownRank, result);
     matrices.forEach(matrix -> matrix.hasQ = false);
   }
 
   @Override
-  public void merge(
-      int chunk,
-      List<? extends Frame> addends,
-      SumCoefficients coefficients,
-      float mergeWeight,
-      PagedFrame out) {
-    if (merged.length() < length(chunk)) {
-      merged = SegmentedTensor.zeros(length(chunk));
-    }
-    Tensor total = merged.slice(0, length(chunk));
-    sum(addends, coefficients, total);
-    write(total, out);
-  }
-
-  @Override
-  public void decodeAndSum(
-      int chunk, List<? extends Frame> addends, SumCoefficients coefficients, Tensor out) {
-    Factors matrix = matrices.get(chunk / 2);
-    if (isP(chunk)) {
-      sum(addends, coefficients, Tensor.wrap(matrix.p));
-      GramSchmidt.orthonormalize(matrix.p, matrix.rows);
-      matrix.hasP = true;
-      matrix.projected = false;
-    } else {
-      matrix.requireP();
-      sum(addends, coefficients, Tensor.wrap(matrix.q));
-      matrix.hasQ = true;
-      kernels.outerProduct(matrix.p, matrix.q, false, matrix.matrixView(out));
-    }
-  }
-
-  /** Clamps the sum to a limit that keeps P·Qᵀ finite. Valid input never reaches the limit. */
-  private void sum(List<? extends Frame> addends, SumCoefficients coefficients, Tensor out) {
-    List<Tensor> views = new ArrayList<>();
-    CorruptAddendException.checkEach(
-        addends,
-        (frame, addend) -> {
-          if (frame.size() != Float.BYTES * out.length()) {
-            throw new CorruptFrameException(
-                String.format(
-                    Locale.ROOT,
-                    "%d bytes are not a factor of %d elements",
-                    frame.size(),
-                    out.length()));
-          }
-          views.add(frame.asTensor(0, out.length(), DataType.FLOAT32));
-          if (!Float.isFinite(kernels.maxMagnitude(views.get(addend)))) {
-            throw new CorruptFrameException(
-                "the factor holds NaN or infinity, which no compressor sends");
-          }
-        });
-    kernels.sum(views, coefficients, out);
-    kernels.saturate(out, Float.MAX_VALUE / (2 * rank));
-  }
-
-  @Override
   public void commit() {
-    for (Factors matrix : matrices) {
-      if (matrix.hasQ) {
-        System.arraycopy(matrix.q, 0, matrix.lastQ, 0, matrix.q.length);
-        hasLastQ = true;
-        if (begun) {
-          matrix.project();
-          kernels.outerProduct(
-              matrix.p, matrix.ownQ, true, matrix.matrixView(requireNonNull(pending)));
+    matrices.forEach(Matrix::commit);
+    if (begun != null) {
+      pending = residuals.own().swap(pending);
+    }
+    super.commit();
+  }
+
+  /** One part, seen as a matrix, with its factors in this step. */
+  private final class Matrix {
+    final int index;
+    final Layout.Part part;
+    final int columns;
+    final int rows;
+    final float[] p;
+    final float[] ownQ;
+    final float[] q;
+
+    /** Whether {@link #ownQ} was computed from the current {@link #p}. */
+    boolean projected;
+
+    boolean hasP;
+    boolean hasQ;
+
+    Matrix(int index, Layout.Part part) {
+      this.index = index;
+      this.part = part;
+      columns = (int) LowRankSpec.columns(part);
+      rows = (int) ((part.length() + columns - 1) / columns);
+      p = new float[rank * rows];
+      ownQ = new float[rank * columns];
+      q = new float[ownQ.length];
+    }
+
+    MatrixView in(Tensor whole) {
+      return new MatrixView(whole.slice(part.offset(), part.length()), columns);
+    }
+
+    /** Uses ownQ and p as scratch, which are free until P is decoded. */
+    float[] computeOwnP(long step) {
+      System.arraycopy(lastFactors.get(index), 0, ownQ, 0, ownQ.length);
+      long seed = SplitMixRandom.at(part.name().hashCode(), step);
+      GramSchmidt.orthonormalizeWithRandomFill(ownQ, columns, seed);
+      kernels.multiply(in(pending), ownQ, p);
+      hasP = false;
+      projected = false;
+      return p;
+    }
+
+    float[] computeOwnQ() {
+      requireP();
+      if (!projected) {
+        kernels.multiplyTransposed(in(pending), p, ownQ);
+        projected = true;
+      }
+      return ownQ;
+    }
+
+    void requireP() {
+      if (!hasP) {
+        throw new IllegalStateException("the Q of " + part + " needs its P; decode that first");
+      }
+    }
+
+    void commit() {
+      if (hasQ) {
+        System.arraycopy(q, 0, lastFactors.get(index), 0, q.length);
+        lastFactors.markUsed();
+        if (begun != null) {
+          kernels.outerProduct(p, computeOwnQ(), true, in(pending));
         }
       }
-      matrix.hasP = false;
-      matrix.hasQ = false;
+      hasP = false;
+      hasQ = false;
     }
-    if (begun) {
-      pending = residuals.own().swap(requireNonNull(pending));
-    }
-    begun = false;
   }
 
-  /**
-   * The last Q of each matrix. The factors of two ranks cannot be added, so saved ones are loaded
-   * only while this codec has none.
-   */
-  private final class LastFactors implements CodecState {
+  /** The chunk that carries a matrix's P or its Q. */
+  private final class Factor implements CodecChunk {
+    private final Matrix matrix;
+    private final boolean isP;
+    private final int length;
+
+    Factor(Matrix matrix, boolean isP) {
+      this.matrix = matrix;
+      this.isP = isP;
+      length = isP ? matrix.p.length : matrix.q.length;
+    }
+
+    @Override
+    public boolean needsPrevious() {
+      return !isP;
+    }
+
+    @Override
+    public long maxBytes(long step) {
+      return (long) Float.BYTES * length;
+    }
+
+    private Tensor elementsOf(PagedFrame out) {
+      out.resizeKeepingCapacity(maxBytes(0));
+      return out.asTensor(0, length, DataType.FLOAT32);
+    }
+
+    @Override
+    public void encode(PagedFrame out) {
+      long step = requireBegun().step();
+      kernels.copy(
+          Tensor.wrap(isP ? matrix.computeOwnP(step) : matrix.computeOwnQ()), elementsOf(out));
+    }
+
+    @Override
+    public void merge(
+        List<? extends Frame> addends,
+        SumCoefficients coefficients,
+        float mergeWeight,
+        PagedFrame out) {
+      sum(addends, coefficients, elementsOf(out));
+    }
+
+    @Override
+    public void decodeAndSum(List<? extends Frame> addends, SumCoefficients coefficients) {
+      if (isP) {
+        sum(addends, coefficients, Tensor.wrap(matrix.p));
+        GramSchmidt.orthonormalize(matrix.p, matrix.rows);
+        matrix.hasP = true;
+        matrix.projected = false;
+      } else {
+        matrix.requireP();
+        sum(addends, coefficients, Tensor.wrap(matrix.q));
+        matrix.hasQ = true;
+        kernels.outerProduct(matrix.p, matrix.q, false, matrix.in(attempt().result()));
+      }
+    }
+
+    /** Clamps the sum to a limit that keeps P·Qᵀ finite. Valid input never reaches the limit. */
+    private void sum(List<? extends Frame> addends, SumCoefficients coefficients, Tensor out) {
+      List<Tensor> factors = new ArrayList<>();
+      CorruptAddendException.checkEach(addends, (frame, addend) -> factors.add(parse(frame)));
+      kernels.sum(factors, coefficients, out);
+      kernels.saturate(out, Float.MAX_VALUE / (2 * rank));
+    }
+
+    private Tensor parse(PagedFrame frame) {
+      if (frame.size() != maxBytes(0)) {
+        throw new CorruptFrameException(
+            frame.size() + " bytes are not a factor of " + length + " elements");
+      }
+      Tensor factor = frame.asTensor(0, length, DataType.FLOAT32);
+      if (!Float.isFinite(kernels.maxMagnitude(factor))) {
+        throw new CorruptFrameException(
+            "the factor holds NaN or infinity, which no compressor sends");
+      }
+      return factor;
+    }
+  }
+
+  /** The last Q of each matrix. */
+  private final class LastFactors extends NonAdditiveState<float[]> {
+    LastFactors() {
+      super(layout.parts());
+    }
+
+    @Override
+    float[] create(Layout.Part part) {
+      return new float[rank * (int) LowRankSpec.columns(part)];
+    }
+
+    @Override
+    float[] load(Layout.Part part, CheckpointEntryReader in) {
+      float[] saved = create(part);
+      in.read(BASIS + part.name(), Tensor.wrap(saved));
+      ErrorFeedback.requireFinite(
+          in, BASIS + part.name(), kernels.maxMagnitude(Tensor.wrap(saved)));
+      return saved;
+    }
+
     @Override
     public void save(CheckpointWriter out) {
-      matrices.forEach(matrix -> out.put(BASIS + matrix.part.name(), Tensor.wrap(matrix.lastQ)));
+      matrices.forEach(m -> out.put(BASIS + m.part.name(), Tensor.wrap(get(m.index))));
     }
 
     @Override
     public long maxStateBytes() {
       return matrices.stream()
-          .mapToLong(
-              matrix ->
-                  CheckpointWriter.entryBytes(
-                      BASIS + matrix.part.name(), (long) Float.BYTES * matrix.q.length))
+          .mapToLong(m -> CheckpointWriter.entryBytes(BASIS + m.part.name(), 4L * m.q.length))
           .sum();
     }
 
-    @Override
-    public Runnable prepareAbsorb(CheckpointEntryReader in, float scale) {
-      List<float[]> factors = new ArrayList<>();
-      for (Factors matrix : matrices) {
-        String name = BASIS + matrix.part.name();
-        float[] saved = new float[matrix.lastQ.length];
-        in.read(name, Tensor.wrap(saved));
-        if (!Float.isFinite(kernels.maxMagnitude(Tensor.wrap(saved)))) {
-          throw in.error(
-              String.format(
-                  Locale.ROOT,
-                  "the entry \"%s\" holds NaN or infinity; use another checkpoint, or start without"
-                      + " it",
-                  name));
-        }
-        factors.add(saved);
-      }
-      return () -> {
-        if (!hasLastQ) {
-          setLastQ(factors, true);
-        }
-      };
-    }
-
+    /** Also drops a step that has begun, because its M includes the old residual. */
     @Override
     public Runnable reset() {
-      List<float[]> old = matrices.stream().map(matrix -> matrix.lastQ).toList();
-      boolean hadLastQ = hasLastQ;
-      setLastQ(old.stream().map(q -> new float[q.length]).toList(), false);
-      begun = false;
-      return () -> setLastQ(old, hadLastQ);
-    }
-
-    private void setLastQ(List<float[]> factors, boolean present) {
-      IntStream.range(0, matrices.size()).forEach(i -> matrices.get(i).lastQ = factors.get(i));
-      hasLastQ = present;
+      begun = null;
+      return super.reset();
     }
   }
 }

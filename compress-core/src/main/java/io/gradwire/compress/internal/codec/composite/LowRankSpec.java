@@ -5,14 +5,12 @@ import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.compress.internal.spec.SpecText;
-import java.util.Collections;
-import java.util.LinkedHashMap;
+import io.gradwire.compress.internal.spec.SpecParser;
 import java.util.List;
 import java.util.Map;
 
 /** The parsed spec {@code powersgd}. */
-public record LowRankSpec(int rank, ExchangeMode routing) implements CodecSpec {
+public record LowRankSpec(String name, Map<String, String> options, int rank) implements CodecSpec {
   private static final int MAX_RANK = 1024;
 
   /**
@@ -29,28 +27,10 @@ public record LowRankSpec(int rank, ExchangeMode routing) implements CodecSpec {
    */
   private static final int ROW_ALIGNMENT = 32;
 
-  public static LowRankSpec parse(SpecText text) {
-    text.allowOnly(List.of("rank", "exchange"));
-    double rank =
-        text.number(
-            "rank",
-            4,
-            r -> r >= 1 && r <= MAX_RANK && r == Math.rint(r),
-            "a whole number from 1 to " + MAX_RANK);
-    return new LowRankSpec((int) rank, ExchangeMode.parse(text));
-  }
-
-  @Override
-  public String name() {
-    return "powersgd";
-  }
-
-  @Override
-  public Map<String, String> options() {
-    Map<String, String> options = new LinkedHashMap<>();
-    options.put("rank", Integer.toString(rank));
-    options.put("exchange", routing.specValue());
-    return Collections.unmodifiableMap(options);
+  public static LowRankSpec parse(SpecParser text) {
+    int rank = (int) text.wholeNumber("rank", 4, 1, MAX_RANK);
+    ExchangeMode.readOption(text);
+    return new LowRankSpec(text.name(), text.options(), rank);
   }
 
   /** The rank must match, because it decides which parts are compressed and so have a residual. */
@@ -65,7 +45,7 @@ public record LowRankSpec(int rank, ExchangeMode routing) implements CodecSpec {
   }
 
   @Override
-  public StatefulCodec codec(Layout layout, KernelChoice choice) {
+  public StatefulCodec codec(Layout layout, KernelChoice choice, int worldSize) {
     boolean flat =
         layout.parts().stream()
             .noneMatch(
@@ -74,10 +54,11 @@ public record LowRankSpec(int rank, ExchangeMode routing) implements CodecSpec {
         this,
         layout,
         choice,
+        worldSize,
         part ->
             (flat || dimensions(part).size() > 1 || part.length() > MAX_BIAS_LENGTH)
                 && isWorthFactoring(part),
-        matrices -> new LowRankCodec(this, matrices, choice.open()));
+        matrices -> new LowRankCodec(this, matrices, choice));
   }
 
   private static List<Long> dimensions(Layout.Part part) {

@@ -3,13 +3,11 @@ package io.gradwire.compress.internal.codec.composite;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.internal.codec.ActivationCodecSpec;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.ExchangeMode;
-import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.NonGradientSpec;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.codec.StatelessCodec;
-import io.gradwire.compress.internal.codec.elementwise.DenseSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.spec.GlobPattern;
@@ -84,10 +82,8 @@ public record PerLayerSpec(CodecSpec base, List<Rule> rules) implements CodecSpe
               + " has rules of its own; add those one by one");
     }
     for (CodecSpec either : List.of(spec, other)) {
-      if (either instanceof ActivationCodecSpec activations) {
-        throw activations.unsupportedUse("rules", "codecs such as none, topk or int8");
-      } else if (either instanceof LocalSpec local) {
-        throw local.unsupportedUse("rules", "codecs such as none, topk or int8");
+      if (either instanceof NonGradientSpec unsupported) {
+        throw unsupported.unsupportedUse("rules", "codecs such as none, topk or int8");
       }
     }
     PerLayerSpec old =
@@ -102,7 +98,7 @@ public record PerLayerSpec(CodecSpec base, List<Rule> rules) implements CodecSpe
   }
 
   private static CodecSpec withBaseMomentum(CodecSpec base, Rule rule) {
-    if (isDgc(base) != isDgc(rule.spec) && !(rule.spec instanceof DenseSpec)) {
+    if (isDgc(base) != isDgc(rule.spec) && !rule.spec.isUncompressed()) {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
@@ -184,12 +180,17 @@ public record PerLayerSpec(CodecSpec base, List<Rule> rules) implements CodecSpe
   }
 
   @Override
+  public boolean isUncompressed() {
+    return false;
+  }
+
+  @Override
   public boolean needsReducer() {
     return base.needsReducer() || rules.stream().anyMatch(rule -> rule.spec.needsReducer());
   }
 
   @Override
-  public StatefulCodec codec(Layout layout, KernelChoice choice) {
+  public StatefulCodec codec(Layout layout, KernelChoice choice, int worldSize) {
     List<List<Layout.Part>> groups = new ArrayList<>();
     IntStream.rangeClosed(0, rules.size()).forEach(number -> groups.add(new ArrayList<>()));
     Set<Layout.Part> sentDense = new HashSet<>();
@@ -197,17 +198,16 @@ public record PerLayerSpec(CodecSpec base, List<Rule> rules) implements CodecSpe
     for (Layout.Part part : layout.parts()) {
       int number = ruleNumber(part);
       used.set(number);
-      if (part.kind() == Layout.Kind.COMPRESSED
-          && number > 0
-          && isDgc(base)
-          && !isDgc(specOf(number))) {
+      if (part.kind() == Layout.Kind.FROZEN) {
+        continue;
+      }
+      if (part.kind() != Layout.Kind.COMPRESSED) {
+        number = 0;
+      } else if (isDgc(base) && !isDgc(specOf(number))) {
         sentDense.add(part);
+        number = 0;
       }
-      if (part.kind() != Layout.Kind.FROZEN) {
-        groups
-            .get(part.kind() != Layout.Kind.COMPRESSED || sentDense.contains(part) ? 0 : number)
-            .add(part);
-      }
+      groups.get(number).add(part);
     }
     if (used.nextClearBit(1) <= rules.size()) {
       throw unusedRuleError(rules.get(used.nextClearBit(1) - 1), layout);
@@ -221,7 +221,7 @@ public record PerLayerSpec(CodecSpec base, List<Rule> rules) implements CodecSpe
               layout,
               groups.get(number),
               part -> sentDense.contains(part) ? Layout.Kind.DENSE : part.kind(),
-              parts -> spec.codec(parts, choice)));
+              parts -> spec.codec(parts, choice, worldSize)));
     }
     return new CompositeCodec(this, layout, choice, subCodecs);
   }

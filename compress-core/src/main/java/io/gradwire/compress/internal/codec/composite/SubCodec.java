@@ -3,7 +3,7 @@ package io.gradwire.compress.internal.codec.composite;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.compress.internal.codec.CodecIdentity;
+import io.gradwire.compress.internal.codec.CodecCheckpointHeader;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.codec.state.CodecState;
@@ -57,7 +57,7 @@ record SubCodec(int number, Layout whole, PartView parts, StatefulCodec codec)
 
   @Override
   public void save(CheckpointWriter out) {
-    CheckpointWriter own = new CheckpointWriter(CodecIdentity.KIND);
+    CheckpointWriter own = new CheckpointWriter(CodecCheckpointHeader.KIND);
     codec.save(own);
     out.putAll(own, entry -> isIdentity(entry) ? prefix() + entry : entry);
   }

@@ -8,7 +8,7 @@ import io.gradwire.compress.internal.frame.FrameSlice;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Quantizer;
-import io.gradwire.compress.internal.kernel.SplitMix;
+import io.gradwire.compress.internal.kernel.SplitMixRandom;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
@@ -22,7 +22,7 @@ final class QuantizedCodec implements StatelessCodec {
   QuantizedCodec(Kernels kernels, Quantizer quantizer, long seed) {
     this.kernels = kernels;
     this.quantizer = quantizer;
-    key = SplitMix.at(seed, 0);
+    key = SplitMixRandom.at(seed, 0);
   }
 
   @Override
@@ -49,7 +49,7 @@ final class QuantizedCodec implements StatelessCodec {
   public long write(
       Tensor x, float scale, @Nullable Tensor residual, long counter, PagedFrame out, long at) {
     FrameSlice encoded = new FrameSlice(out, at, quantizer.bytes(x.length()));
-    kernels.quantize(x, scale, residual, quantizer, SplitMix.at(key, counter), encoded);
+    kernels.quantize(x, scale, residual, quantizer, SplitMixRandom.at(key, counter), encoded);
     return encoded.size();
   }
 

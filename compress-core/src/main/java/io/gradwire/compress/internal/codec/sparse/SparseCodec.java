@@ -5,8 +5,8 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.ChunkedStep;
-import io.gradwire.compress.internal.codec.CodecIdentity;
+import io.gradwire.compress.internal.codec.CodecCheckpointHeader;
+import io.gradwire.compress.internal.codec.CodecChunk;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.codec.StatefulCodec;
@@ -15,13 +15,13 @@ import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.SparseVector;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
-import io.gradwire.compress.internal.spec.SpecText;
+import io.gradwire.compress.internal.spec.SpecParser;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
-import java.util.Locale;
 import java.util.Map;
+import java.util.function.ToIntFunction;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -29,65 +29,82 @@ import org.jspecify.annotations.Nullable;
  *
  * <p>A step reads the gradient twice: once to check it or take its norm, and once in the pass that
  * updates u and v and collects the candidates. All the rest is O(k).
+ *
+ * <p>For the owners exchange (DoubleSqueeze; Tang et al., 2019), the frame is split into one chunk
+ * per worker. An owner sums its chunk's addends, adds its owner residual, and sends on the largest
+ * entries at the spec's density. So a worker sends about two frames, whatever the size of the
+ * group.
  */
 final class SparseCodec extends StatefulCodec {
   private final SparseSpec spec;
-  private final float momentum;
   private final int fingerprint;
   private final PartView gradients;
   private final PartView frozen;
-  private final List<SparseRange> ranges = new ArrayList<>();
-
-  /** The decoded entries of a sum, indexed by range and then by frame. */
-  private final List<List<SparseVector>> decoded = new ArrayList<>();
-
+  private final List<TopKRange> ranges = new ArrayList<>();
+  private final SparseVector largest = new SparseVector();
   private PagedFrame frame = new PagedFrame();
+  private Tensor scratch = SegmentedTensor.zeros(0);
 
-  SparseCodec(SparseSpec spec, float momentum, Layout layout, KernelChoice choice) {
-    super(spec, layout, choice.open());
+  /** Whether the slices hold this step's entries. A step that sends the frame never needs that. */
+  private boolean distributed;
+
+  SparseCodec(SparseSpec spec, Layout layout, KernelChoice choice, int worldSize) {
+    super(spec, layout, choice);
     this.spec = spec;
-    this.momentum = momentum;
     // The option exchange does not affect a frame, so it stays out of the fingerprint.
     Map<String, String> options = new LinkedHashMap<>(spec.options());
     options.remove("exchange");
-    fingerprint = FrameHeader.fingerprint(SpecText.format(spec.name(), options), layout);
+    fingerprint = FrameHeader.fingerprint(SpecParser.format(spec.name(), options), layout);
     gradients = PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE);
     frozen = PartView.of(layout, Layout.Kind.FROZEN);
-    keepState(new CodecIdentity(spec, layout), stepCount(), feedback);
+    keepState(new CodecCheckpointHeader(spec, layout), stepCount, feedback);
+    PartView compressed = PartView.of(layout, Layout.Kind.COMPRESSED);
     if (spec.perPart()) {
-      layout.parts().stream()
-          .filter(part -> part.kind() == Layout.Kind.COMPRESSED)
-          .forEach(part -> addRange(new PartView(List.of(part)), part.kind()));
+      compressed.parts().forEach(part -> addRange(new PartView(List.of(part)), worldSize));
     } else {
-      addRange(PartView.of(layout, Layout.Kind.COMPRESSED), Layout.Kind.COMPRESSED);
+      addRange(compressed, worldSize);
     }
-    addRange(PartView.of(layout, Layout.Kind.DENSE), Layout.Kind.DENSE);
-    addRange(PartView.of(layout, Layout.Kind.STATISTIC), Layout.Kind.STATISTIC);
+    addRange(PartView.of(layout, Layout.Kind.DENSE), worldSize);
+    addRange(PartView.of(layout, Layout.Kind.STATISTIC), worldSize);
+    createChunks(worldSize);
   }
 
-  private void addRange(PartView parts, Layout.Kind kind) {
-    if (parts.length() == 0) {
-      return;
+  private void addRange(PartView parts, int worldSize) {
+    if (parts.length() > 0) {
+      ranges.add(new TopKRange(spec, kernels, feedback, parts, worldSize));
     }
-    SparseRange range = new SparseRange(spec, momentum, kernels, feedback, parts, kind);
-    long maxEntries = range.entryCount(spec.densityAt(0));
-    if (maxEntries > SparseVector.MAX_SIZE) {
-      throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "%s would select %d entries at once, and the limit is %d; lower the density, drop the"
-                  + " warm-up, or use scope=tensor",
-              spec.text(),
-              maxEntries,
-              SparseVector.MAX_SIZE));
+  }
+
+  /** Deals the slices to the chunks in turn. Each slice of statistics is a chunk of its own. */
+  private void createChunks(int worldSize) {
+    int next = 0;
+    for (TopKRange range : ranges) {
+      for (TopKOwnerSlice slice : range.slices) {
+        int chunk = range.isStatistic() ? chunks.size() : next++ % worldSize;
+        if (chunk == chunks.size()) {
+          chunks.add(new Chunk());
+        }
+        ((Chunk) chunks.get(chunk)).slices.add(slice);
+      }
     }
-    ranges.add(range);
-    decoded.add(new ArrayList<>());
   }
 
   @Override
-  protected ChunkedStep createChunkedStep(int worldSize) {
-    return new SparseStep(this, spec, kernels, ranges, worldSize);
+  public long estimatedBytes(long step, DataType type) {
+    return maxFrameBytes(step);
+  }
+
+  @Override
+  public boolean hasWholeFrame() {
+    return true;
+  }
+
+  @Override
+  public Frame begin(Tensor gradient, StepParams params) {
+    compress(gradient, params.step(), params.scale(), params.members());
+    begun = params;
+    distributed = false;
+    return frame;
   }
 
   @Override
@@ -103,7 +120,7 @@ final class SparseCodec extends StatefulCodec {
   }
 
   @Override
-  public void checkGradient(Tensor gradient, ChunkedStep.StepParams params) {
+  public void checkGradient(Tensor gradient, StepParams params) {
     checkAndClip(gradient, params.scale(), params.members());
   }
 
@@ -128,7 +145,7 @@ final class SparseCodec extends StatefulCodec {
   public long maxFrameBytes(long step) {
     double density = spec.densityAt(step);
     long bits = 0;
-    for (SparseRange range : ranges) {
+    for (TopKRange range : ranges) {
       bits += range.section.maxBits((int) range.entryCount(density));
     }
     return FrameHeader.BYTES + (bits + 7) / 8;
@@ -137,7 +154,7 @@ final class SparseCodec extends StatefulCodec {
   @Override
   public @Nullable Tensor sparseResidual() {
     List<Tensor> residuals = new ArrayList<>();
-    for (SparseRange range : ranges) {
+    for (TopKRange range : ranges) {
       if (range.isCompressed()) {
         if (!range.residuals.hasOwn()) {
           return null;
@@ -150,22 +167,18 @@ final class SparseCodec extends StatefulCodec {
 
   @Override
   public boolean keepsResidual() {
-    return momentum > 0 || spec.density() < 1 || spec.bits() < Float.SIZE;
+    return (float) spec.momentum() > 0 || spec.density() < 1 || spec.bits() < Float.SIZE;
   }
 
   @Override
   public void decodeAndSum(List<? extends Frame> frames, SumCoefficients coefficients, Tensor out) {
-    checkTensor(out);
+    checkOutput(out);
     CorruptAddendException.checkEach(frames, this::decode);
-    int addendCount = frames.size();
-    SegmentedTensor.requireWritable(out);
-    for (int i = 0; i < ranges.size(); i++) {
+    for (TopKRange range : ranges) {
       kernels.sumSparse(
-          decoded.get(i).subList(0, addendCount),
-          ranges.get(i).kind == Layout.Kind.STATISTIC
-              ? SumCoefficients.mean(addendCount)
-              : coefficients,
-          ranges.get(i).parts.view(out));
+          range.section.decoded(frames.size()),
+          range.isStatistic() ? SumCoefficients.mean(frames.size()) : coefficients,
+          range.parts.view(out));
     }
     kernels.clear(frozen.view(out));
   }
@@ -179,12 +192,8 @@ final class SparseCodec extends StatefulCodec {
       throw new CorruptFrameException("the frame's header does not fit " + spec.text());
     }
     BitReader in = new BitReader(source, FrameHeader.BYTES);
-    for (int i = 0; i < ranges.size(); i++) {
-      List<SparseVector> addends = decoded.get(i);
-      if (addends.size() == addend) {
-        addends.add(new SparseVector());
-      }
-      ranges.get(i).section.read(in, (int) ranges.get(i).entryCount(density), addends.get(addend));
+    for (TopKRange range : ranges) {
+      range.section.read(in, (int) range.entryCount(density), range.section.bufferFor(addend));
     }
     in.finish();
   }
@@ -192,8 +201,107 @@ final class SparseCodec extends StatefulCodec {
   @Override
   public void close() {
     ranges.clear();
-    decoded.clear();
     frame = new PagedFrame();
+    scratch = SegmentedTensor.zeros(0);
     super.close();
+  }
+
+  /** A chunk has no header, only a counted section for each of its slices. */
+  private final class Chunk implements CodecChunk {
+    final List<TopKOwnerSlice> slices = new ArrayList<>();
+
+    @Override
+    public boolean isStatistic() {
+      return slices.get(0).range.isStatistic();
+    }
+
+    @Override
+    public long maxBytes(long step) {
+      double density = spec.densityAt(step);
+      return boundBytes(slice -> slice.maxEntries(density));
+    }
+
+    /** The maximum size when the slices have these numbers of entries. */
+    private long boundBytes(ToIntFunction<TopKOwnerSlice> entries) {
+      long bits = 0;
+      for (TopKOwnerSlice slice : slices) {
+        bits += slice.maxBits(entries.applyAsInt(slice));
+      }
+      return (bits + 7) / 8;
+    }
+
+    @Override
+    public void encode(PagedFrame out) {
+      requireBegun();
+      if (!distributed) {
+        ranges.forEach(TopKRange::distributeEntries);
+        distributed = true;
+      }
+      out.resizeKeepingCapacity(boundBytes(slice -> slice.own.size()));
+      BitWriter writer = new BitWriter(out, 0);
+      slices.forEach(slice -> slice.writeOwn(writer));
+      writer.finish();
+    }
+
+    @Override
+    public void merge(
+        List<? extends Frame> addends,
+        SumCoefficients coefficients,
+        float mergeWeight,
+        PagedFrame out) {
+      if (!(mergeWeight > 0 && Float.isFinite(mergeWeight))) {
+        throw new IllegalArgumentException(
+            "the weight of a merge is " + mergeWeight + "; pass a finite number above 0");
+      }
+      CorruptAddendException.checkEach(addends, this::decode);
+      double density = spec.densityAt(attempt().step());
+      out.resizeKeepingCapacity(boundBytes(slice -> slice.mergedEntries(density)));
+      BitWriter writer = new BitWriter(out, 0);
+      for (TopKOwnerSlice slice : slices) {
+        int k = slice.mergedEntries(density);
+        if (slice.range.isLossy()) {
+          // Sum in the owner residual's units, which avoids rounding by the mean's division.
+          Tensor total =
+              slice.addToOwnerResidual(
+                  sum(slice, addends.size(), coefficients.scaledBy(mergeWeight)));
+          kernels.select(total, k, 0, largest);
+          slice.writeLossySum(largest, mergeWeight, attempt().result().dataType(), writer);
+          kernels.subtractAndMask(largest, total, null);
+        } else {
+          Tensor sum = sum(slice, addends.size(), coefficients);
+          kernels.saturate(sum, Float.MAX_VALUE);
+          kernels.select(sum, k, 0, largest);
+          slice.section.writeCounted(largest, slice.limit, writer);
+        }
+      }
+      writer.finish();
+    }
+
+    @Override
+    public void decodeAndSum(List<? extends Frame> addends, SumCoefficients coefficients) {
+      Tensor out = attempt().result();
+      kernels.useDeviceOf(out);
+      CorruptAddendException.checkEach(addends, this::decode);
+      for (TopKOwnerSlice slice : slices) {
+        Tensor sum = sum(slice, addends.size(), coefficients);
+        kernels.scatter(sum, slice.partition, slice.range.parts.view(out));
+      }
+    }
+
+    private void decode(PagedFrame source, int addend) {
+      BitReader in = new BitReader(source, 0);
+      for (TopKOwnerSlice slice : slices) {
+        slice.section.readCounted(in, slice.limit, slice.section.bufferFor(addend));
+      }
+      in.finish();
+    }
+
+    /** Sums the addends that were last decoded. The result is valid until the next call. */
+    private Tensor sum(TopKOwnerSlice slice, int addendCount, SumCoefficients coefficients) {
+      scratch = kernels.ensureLength(slice.partition.length(), TopKRange.STRIPE_WIDTH, scratch);
+      Tensor sum = scratch.slice(0, slice.partition.length());
+      kernels.sumSparse(slice.section.decoded(addendCount), coefficients, sum);
+      return sum;
+    }
   }
 }

@@ -5,13 +5,13 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
-import java.util.Locale;
 import java.util.Set;
 import java.util.function.BiConsumer;
 import java.util.function.ObjLongConsumer;
@@ -38,11 +38,24 @@ public final class ErrorFeedback implements CodecState {
     this.kernels = kernels;
   }
 
-  /** Adds a range of parts that lie end to end, and returns its residuals. */
-  public RangeResiduals addRange(List<Layout.Part> parts, boolean withMomentum) {
-    RangeResiduals range = new RangeResiduals(kernels, parts, withMomentum);
+  /** Adds a range of parts, and returns its residuals. */
+  public RangeResiduals addRange(PartView parts, boolean withMomentum, OwnerSlicing slicing) {
+    RangeResiduals range = new RangeResiduals(kernels, parts, withMomentum, slicing);
     ranges.add(range);
     return range;
+  }
+
+  /** Adds a range that has no momentum, and whose owners drop nothing. */
+  public RangeResiduals addRange(PartView parts) {
+    return addRange(parts, false, new OwnerSlicing.Contiguous(List.of(0L, parts.length())));
+  }
+
+  public void beginAttempt() {
+    ranges.forEach(range -> range.owner().beginAttempt());
+  }
+
+  public void commit() {
+    ranges.forEach(range -> range.owner().commit(range::own));
   }
 
   /** The sum of squares of the rank's own residuals. Costs one pass over them. */
@@ -60,8 +73,7 @@ public final class ErrorFeedback implements CodecState {
       }
       Tensor owned = range.owner().wholeRange();
       if (owned != null) {
-        forEachPart(
-            range,
+        range.parts.forEach(
             (part, at) -> {
               Tensor error = owned.slice(at, part.length());
               if (kernels.maxMagnitude(error) > 0) {
@@ -76,9 +88,9 @@ public final class ErrorFeedback implements CodecState {
   public long maxStateBytes() {
     long bytes = 0;
     for (RangeResiduals range : ranges) {
-      for (Layout.Part part : range.parts()) {
+      for (Layout.Part part : range.parts.parts()) {
         bytes += entryBytes(RESIDUAL, part);
-        bytes += range.hasMomentum() ? entryBytes(VELOCITY, part) : 0;
+        bytes += range.hasMomentum ? entryBytes(VELOCITY, part) : 0;
         bytes += hasOwnerResidual(part) ? entryBytes(OWNER_RESIDUAL, part) : 0;
       }
     }
@@ -112,12 +124,12 @@ public final class ErrorFeedback implements CodecState {
     return () -> undos.forEach(Runnable::run);
   }
 
-  /** Visits each part with its offset in the range. */
-  private static void forEachPart(RangeResiduals range, ObjLongConsumer<Layout.Part> action) {
-    long at = 0;
-    for (Layout.Part part : range.parts()) {
-      action.accept(part, at);
-      at += part.length();
+  /** Throws unless the largest magnitude in a checkpoint's entry is finite. */
+  public static void requireFinite(CheckpointEntryReader in, String entry, float magnitude) {
+    if (!Float.isFinite(magnitude)) {
+      throw in.error(
+          "the entry \"%s\" holds NaN or infinity; use another checkpoint, or start without it",
+          entry);
     }
   }
 
@@ -125,8 +137,7 @@ public final class ErrorFeedback implements CodecState {
   private static void forEachOwnEntry(RangeResiduals range, BiConsumer<String, Tensor> action) {
     Tensor residual = range.own().residual();
     Tensor velocity = range.own().velocity();
-    forEachPart(
-        range,
+    range.parts.forEach(
         (part, at) -> {
           // Skip empty parts: with another value of the option scope they may belong to no range.
           if (part.length() > 0) {
@@ -148,12 +159,12 @@ public final class ErrorFeedback implements CodecState {
     SavedResiduals(CheckpointEntryReader in, float scale) {
       this.in = in;
       this.scale = scale;
-      long longest = ranges.stream().mapToLong(RangeResiduals::length).max().orElse(0);
+      long longest = ranges.stream().mapToLong(range -> range.parts.length()).max().orElse(0);
       scratch = SegmentedTensor.zeros(Math.min(PIECE_LENGTH, longest));
     }
 
     boolean hasOwn(RangeResiduals range) {
-      return range.parts().stream().anyMatch(part -> in.has(RESIDUAL + part.name()));
+      return range.parts.parts().stream().anyMatch(part -> in.has(RESIDUAL + part.name()));
     }
 
     /** Throws if an entry has the wrong size or is not finite, or if adding it could overflow. */
@@ -161,10 +172,10 @@ public final class ErrorFeedback implements CodecState {
       float residual = 0;
       float velocity = 0;
       float owned = 0;
-      for (Layout.Part part : range.parts()) {
+      for (Layout.Part part : range.parts.parts()) {
         if (in.has(RESIDUAL + part.name())) {
           residual = Math.max(residual, scaledMagnitude(RESIDUAL, part));
-          if (range.hasMomentum()) {
+          if (range.hasMomentum) {
             velocity = Math.max(velocity, scaledMagnitude(VELOCITY, part));
           }
         }
@@ -193,14 +204,7 @@ public final class ErrorFeedback implements CodecState {
           name,
           part.length(),
           (piece, at) -> peak[0] = Math.max(peak[0], kernels.maxMagnitude(piece)));
-      if (!Float.isFinite(peak[0])) {
-        throw in.error(
-            String.format(
-                Locale.ROOT,
-                "the entry \"%s\" holds NaN or infinity; use another checkpoint, or start without"
-                    + " it",
-                name));
-      }
+      requireFinite(in, name, peak[0]);
       validated.add(name);
       return Math.abs(scale) * peak[0];
     }
@@ -211,11 +215,9 @@ public final class ErrorFeedback implements CodecState {
         if (Stream.of(RESIDUAL, VELOCITY, OWNER_RESIDUAL).anyMatch(name::startsWith)
             && !validated.contains(name)) {
           throw in.error(
-              String.format(
-                  Locale.ROOT,
-                  "this compressor has no state that matches the entry \"%.200s\"; use another"
-                      + " checkpoint, or start without it",
-                  name));
+              "this compressor has no state that matches the entry \"%.200s\"; use another"
+                  + " checkpoint, or start without it",
+              name);
         }
       }
     }
@@ -225,8 +227,7 @@ public final class ErrorFeedback implements CodecState {
         forEachOwnEntry(range, this::addEntry);
         range.own().measureBounds();
       }
-      forEachPart(
-          range,
+      range.parts.forEach(
           (part, start) ->
               forEachPiece(
                   OWNER_RESIDUAL + part.name(),

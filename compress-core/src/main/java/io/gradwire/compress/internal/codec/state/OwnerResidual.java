@@ -17,59 +17,26 @@ import org.jspecify.annotations.Nullable;
  */
 public final class OwnerResidual {
   private final Kernels kernels;
-  private RangeSlicing slicing;
-  private @Nullable Tensor[] committed;
+  private final OwnerSlicing slicing;
+  private final @Nullable Tensor[] committed;
 
   /**
    * The values after this attempt's merges. Valid only for the slices in {@link #merged}; the other
    * tensors are spare buffers.
    */
-  private @Nullable Tensor[] tentative;
+  private final @Nullable Tensor[] tentative;
 
   private final BitSet merged = new BitSet();
 
-  OwnerResidual(Kernels kernels, RangeSlicing slicing) {
+  OwnerResidual(Kernels kernels, OwnerSlicing slicing) {
     this.kernels = kernels;
     this.slicing = slicing;
     committed = new Tensor[slicing.count()];
     tentative = new Tensor[slicing.count()];
   }
 
-  /** Returns an empty owner residual with the same slices. */
-  OwnerResidual emptyCopy() {
-    return new OwnerResidual(kernels, slicing);
-  }
-
-  /**
-   * Switches to slices that follow each other, and keeps the values.
-   *
-   * @param bounds the start of each slice, followed by the length of the range
-   */
-  public void useContiguousSlices(List<Long> bounds) {
-    setSlicing(new RangeSlicing.Contiguous(bounds));
-  }
-
-  /** Switches to slices of interleaved stripes, and keeps the values. */
-  public void useStripedSlices(long rangeLength, int width, int count) {
-    setSlicing(new RangeSlicing.Striped(rangeLength, width, count));
-  }
-
-  private void setSlicing(RangeSlicing newSlicing) {
-    if (newSlicing.equals(slicing)) {
-      return;
-    }
-    Tensor old = wholeRange();
-    slicing = newSlicing;
-    committed = new Tensor[slicing.count()];
-    tentative = new Tensor[slicing.count()];
-    merged.clear();
-    if (old != null) {
-      add(old, 0, 1);
-    }
-  }
-
   /** Discards the merges since the last commit. */
-  public void beginAttempt() {
+  void beginAttempt() {
     // Invariant: an abandoned attempt leaves nothing in the owner's residual.
     merged.clear();
   }

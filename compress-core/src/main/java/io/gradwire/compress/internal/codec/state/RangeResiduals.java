@@ -1,8 +1,7 @@
 package io.gradwire.compress.internal.codec.state;
 
-import io.gradwire.compress.Layout;
+import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.Kernels;
-import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -10,32 +9,20 @@ import org.jspecify.annotations.Nullable;
  * gradients has dropped. Its owner residual holds what encoding the merged sums has dropped.
  */
 public final class RangeResiduals {
+  final PartView parts;
+  final boolean hasMomentum;
+
   private final Kernels kernels;
-  private final List<Layout.Part> parts;
-  private final long length;
-  private final boolean withMomentum;
+  private final OwnerSlicing slicing;
   private @Nullable GradientResidual own;
   private OwnerResidual owner;
 
-  RangeResiduals(Kernels kernels, List<Layout.Part> parts, boolean withMomentum) {
+  RangeResiduals(Kernels kernels, PartView parts, boolean hasMomentum, OwnerSlicing slicing) {
     this.kernels = kernels;
     this.parts = parts;
-    this.withMomentum = withMomentum;
-    length = parts.stream().mapToLong(Layout.Part::length).sum();
-    owner = new OwnerResidual(kernels, new RangeSlicing.Contiguous(List.of(0L, length)));
-  }
-
-  /** The parts of the range, which lie end to end in its residuals. */
-  List<Layout.Part> parts() {
-    return parts;
-  }
-
-  long length() {
-    return length;
-  }
-
-  boolean hasMomentum() {
-    return withMomentum;
+    this.hasMomentum = hasMomentum;
+    this.slicing = slicing;
+    owner = new OwnerResidual(kernels, slicing);
   }
 
   /** Whether the own residual has been allocated. */
@@ -46,7 +33,7 @@ public final class RangeResiduals {
   /** Allocates the residual on first use, so that a codec which only decodes holds no state. */
   public GradientResidual own() {
     if (own == null) {
-      own = new GradientResidual(kernels, length, withMomentum);
+      own = new GradientResidual(kernels, parts.length(), hasMomentum);
     }
     return own;
   }
@@ -56,17 +43,12 @@ public final class RangeResiduals {
     return owner;
   }
 
-  /** See {@link OwnerResidual#commit}. */
-  public void commit() {
-    owner.commit(this::own);
-  }
-
   /** See {@link CodecState#reset}. */
   Runnable reset() {
     GradientResidual oldOwn = own;
     OwnerResidual oldOwner = owner;
     own = null;
-    owner = owner.emptyCopy();
+    owner = new OwnerResidual(kernels, slicing);
     return () -> {
       own = oldOwn;
       owner = oldOwner;

@@ -12,7 +12,7 @@ import io.gradwire.compress.internal.kernel.SparseVector;
  * makes the squared error less than the squared values, which error feedback needs in order to
  * converge.
  */
-final class LevelCode implements ValueCode {
+final class LogScaleValueCode implements SparseValueCode {
   private static final int OCTAVE = 1 << 23;
 
   private final int bits;
@@ -24,7 +24,7 @@ final class LevelCode implements ValueCode {
   private int lowKey;
   private int step;
 
-  LevelCode(int bits) {
+  LogScaleValueCode(int bits) {
     this.bits = bits;
     levels = 1 << (bits - 1);
     keyRange = 2 * bits * OCTAVE;

@@ -7,8 +7,8 @@ import java.nio.FloatBuffer;
 import java.util.function.Consumer;
 
 /** Streams a tensor's elements as little-endian fp32 bytes, for checksums and hashes. */
-public final class FloatBytes {
-  private FloatBytes() {}
+public final class TensorByteStream {
+  private TensorByteStream() {}
 
   /** Passes the bytes to the sink in order. The buffer is reused between calls of the sink. */
   public static void feed(Tensor tensor, Consumer<ByteBuffer> sink) {

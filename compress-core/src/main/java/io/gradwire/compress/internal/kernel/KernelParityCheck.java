@@ -11,14 +11,14 @@ import java.util.Optional;
  * @param kernels how many kernels were run
  * @param fault the first kernel that differs; later ones read its output, and so are not run
  */
-public record ParityCheck(int kernels, Optional<String> fault) {
+public record KernelParityCheck(int kernels, Optional<String> fault) {
   /** The allowed error of a library's matrix product, as a fraction of the largest element. */
   private static final float TOLERANCE = 1e-4f;
 
   /**
    * Runs every kernel on edge-case data of this length, on the given backend and on the scalar one.
    */
-  public static ParityCheck check(Kernels backend, int length) {
+  public static KernelParityCheck check(Kernels backend, int length) {
     try (Kernels scalar = new KernelChoice("scalar", 1).open()) {
       List<KernelSelfTest.KernelCase> expected = new KernelSelfTest(scalar, length, true).all();
       List<KernelSelfTest.KernelCase> actual = new KernelSelfTest(backend, length, true).all();
@@ -33,13 +33,13 @@ public record ParityCheck(int kernels, Optional<String> fault) {
                 ? Arrays.mismatch(expectedBits, actualBits)
                 : firstBeyondTolerance(expectedBits, actualBits);
         if (at >= 0) {
-          return new ParityCheck(
+          return new KernelParityCheck(
               i + 1,
               Optional.of(
                   String.format(Locale.ROOT, "%s differs at word %d", reference.name(), at)));
         }
       }
-      return new ParityCheck(expected.size(), Optional.empty());
+      return new KernelParityCheck(expected.size(), Optional.empty());
     }
   }
 

@@ -7,21 +7,23 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.codec.state.CodecState;
-import java.util.HashSet;
+import java.util.LinkedHashMap;
+import java.util.LinkedHashSet;
 import java.util.Locale;
+import java.util.Map;
+import java.util.Objects;
 import java.util.Set;
 
 /**
  * The checkpoint entries that identify the codec which saved it: the spec and the layout's parts. A
  * stateless codec saves nothing else.
  */
-public record CodecIdentity(CodecSpec spec, Layout layout) implements CodecState {
+public record CodecCheckpointHeader(CodecSpec spec, Layout layout) implements CodecState {
   /** The checkpoint kind that a standalone compressor saves. */
   public static final String KIND = "compressor";
 
   private static final String SPEC = "codec/spec";
   private static final String PART = "part/";
-  private static final String SAME_LAYOUT = "; restore it with the layout that saved it";
 
   @Override
   public void save(CheckpointWriter out) {
@@ -48,27 +50,24 @@ public record CodecIdentity(CodecSpec spec, Layout layout) implements CodecState
     String saved = in.text(SPEC);
     if (!canResume(saved)) {
       throw in.error(
-          String.format(
-              Locale.ROOT,
-              "it holds the state of %.300s, which is not compatible with %s; use the codec and"
-                  + " momentum that saved it, or start without it",
-              saved,
-              spec.text()));
+          "it holds the state of %.300s, which is not compatible with %s; use the codec and"
+              + " momentum that saved it, or start without it",
+          saved, spec.text());
     }
-    Set<String> expectedNames = new HashSet<>();
-    for (Layout.Part part : layout.parts()) {
-      requireCompatible(in, part);
-      expectedNames.add(PART + part.name());
-    }
-    for (String name : in.names()) {
-      if (name.startsWith(PART) && !expectedNames.contains(name)) {
+    Map<String, String> expected = new LinkedHashMap<>();
+    layout.parts().forEach(part -> expected.put(PART + part.name(), describe(part)));
+    Set<String> names = new LinkedHashSet<>(expected.keySet());
+    in.names().stream().filter(name -> name.startsWith(PART)).forEach(names::add);
+    for (String name : names) {
+      String found = in.has(name) ? in.text(name) : null;
+      String wanted = expected.get(name);
+      if (!Objects.equals(found, wanted)) {
         throw in.error(
-            String.format(
-                Locale.ROOT,
-                "the part \"%.200s\" is %.200s in the checkpoint but missing from the layout%s",
-                name.substring(PART.length()),
-                in.text(name),
-                SAME_LAYOUT));
+            "the part \"%.200s\" is %.200s the checkpoint but %s the layout; restore it with the"
+                + " layout that saved it",
+            name.substring(PART.length()),
+            found == null ? "missing from" : found + " in",
+            wanted == null ? "missing from" : wanted + " in");
       }
     }
     return () -> {};
@@ -77,30 +76,6 @@ public record CodecIdentity(CodecSpec spec, Layout layout) implements CodecState
   @Override
   public Runnable reset() {
     return () -> {};
-  }
-
-  private static void requireCompatible(CheckpointEntryReader in, Layout.Part part) {
-    String name = PART + part.name();
-    if (!in.has(name)) {
-      throw in.error(
-          String.format(
-              Locale.ROOT,
-              "the part \"%s\" is missing from the checkpoint but %s in the layout%s",
-              part.name(),
-              describe(part),
-              SAME_LAYOUT));
-    }
-    String saved = in.text(name);
-    if (!saved.equals(describe(part))) {
-      throw in.error(
-          String.format(
-              Locale.ROOT,
-              "the part \"%s\" is %.200s in the checkpoint but %s in the layout%s",
-              part.name(),
-              saved,
-              describe(part),
-              SAME_LAYOUT));
-    }
   }
 
   private boolean canResume(String saved) {

@@ -8,11 +8,11 @@ import io.gradwire.compress.internal.kernel.SparseVector;
  * quotient by 2^b in unary and then its b low bits. Each block of gaps has its own b, because a
  * real gradient's large entries cluster in some layers and rows.
  */
-final class RiceCode {
+final class RiceIndexCode {
   private static final int BLOCK = 64;
   private static final int PARAMETER_BITS = 6;
 
-  private RiceCode() {}
+  private RiceIndexCode() {}
 
   /** The most bits that {@code count} or fewer indexes below {@code length} can take. */
   static long maxBits(long length, int count) {

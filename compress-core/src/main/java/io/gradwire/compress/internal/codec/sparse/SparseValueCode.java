@@ -7,12 +7,13 @@ import io.gradwire.compress.internal.tensor.HalfFloats;
  * Encodes the values of a sparse section. {@link #round} replaces each value by what a receiver
  * will decode, so that the sender can keep the difference in its residual.
  */
-sealed interface ValueCode permits ValueCode.Fp32, ValueCode.Bf16, LevelCode {
-  static ValueCode of(int bits) {
+sealed interface SparseValueCode
+    permits SparseValueCode.Fp32, SparseValueCode.Bf16, LogScaleValueCode {
+  static SparseValueCode of(int bits) {
     return switch (bits) {
       case 32 -> new Fp32();
       case 16 -> new Bf16();
-      default -> new LevelCode(bits);
+      default -> new LogScaleValueCode(bits);
     };
   }
 
@@ -26,7 +27,7 @@ sealed interface ValueCode permits ValueCode.Fp32, ValueCode.Bf16, LevelCode {
   void read(BitReader in, SparseVector entries);
 
   /** Exact values. */
-  final class Fp32 implements ValueCode {
+  final class Fp32 implements SparseValueCode {
     @Override
     public long bits(int count) {
       return 32L * count;
@@ -51,7 +52,7 @@ sealed interface ValueCode permits ValueCode.Fp32, ValueCode.Bf16, LevelCode {
   }
 
   /** Values as bf16, which has the range of fp32. */
-  final class Bf16 implements ValueCode {
+  final class Bf16 implements SparseValueCode {
     private static final float LARGEST = HalfFloats.LARGEST_BFLOAT16;
 
     @Override

@@ -10,7 +10,7 @@ import java.util.TreeSet;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 
-class SparseSectionTest {
+class SparseSectionCodecTest {
   @Test
   void anyIndexesComeBackAndStayWithinTheBound() {
     for (int seed = 0; seed < 500; seed++) {
@@ -24,7 +24,7 @@ class SparseSectionTest {
       SparseVector written = new SparseVector();
       written.reset(indexes.size());
       indexes.forEach(index -> written.add(index, (float) random.nextGaussian()));
-      SparseSection section = new SparseSection(length, 2 << random.nextInt(5));
+      SparseSectionCodec section = new SparseSectionCodec(length, 2 << random.nextInt(5));
       PagedFrame frame = new PagedFrame();
       frame.resize((section.maxBits(indexes.size()) + 7) / 8);
 

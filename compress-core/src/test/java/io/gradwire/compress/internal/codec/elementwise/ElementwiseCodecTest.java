@@ -12,7 +12,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.TestTensors;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.compress.internal.codec.ChunkedStep;
+import io.gradwire.compress.internal.codec.CodecChunk;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.codec.StatefulCodec;
@@ -33,7 +33,7 @@ import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
 /** Groups of ranks that exchange the chunks of stateless codecs through owners, with no network. */
-class ElementwiseStepTest {
+class ElementwiseCodecTest {
   private static final int W = 24_001;
   private static final int V = 700;
   private static final Layout LAYOUT =
@@ -48,7 +48,11 @@ class ElementwiseStepTest {
   private static final int RANKS = 3;
 
   private static StatefulCodec codec(String spec, Layout layout) {
-    return CodecSpec.parse(spec).codec(layout, new KernelChoice("scalar", 1));
+    return codec(spec, layout, 1);
+  }
+
+  private static StatefulCodec codec(String spec, Layout layout, int worldSize) {
+    return CodecSpec.parse(spec).codec(layout, new KernelChoice("scalar", 1), worldSize);
   }
 
   private static float[] gradient(int step, int rank) {
@@ -85,14 +89,13 @@ class ElementwiseStepTest {
 
   private static final class Group {
     final List<StatefulCodec> codecs;
-    final List<ChunkedStep> ranks;
+
     final PagedFrame[][] addends;
     final Random order;
 
     Group(String spec, int seed) {
-      codecs = Stream.generate(() -> codec(spec, LAYOUT)).limit(RANKS).toList();
-      ranks = codecs.stream().map(codec -> codec.splitIntoChunks(RANKS)).toList();
-      addends = new PagedFrame[ranks.get(0).chunkCount()][RANKS];
+      codecs = Stream.generate(() -> codec(spec, LAYOUT, RANKS)).limit(RANKS).toList();
+      addends = new PagedFrame[codecs.get(0).chunks().size()][RANKS];
       order = new Random(seed);
     }
 
@@ -104,14 +107,14 @@ class ElementwiseStepTest {
 
     void encode(int step, float scale) {
       for (int rank = 0; rank < RANKS; rank++) {
-        ranks
+        codecs
             .get(rank)
             .begin(
                 Tensor.wrap(gradient(step, rank)),
-                new ChunkedStep.StepParams(step, scale, RANKS, rank));
+                new StatefulCodec.StepParams(step, scale, RANKS, rank));
         for (int chunk : shuffled()) {
           addends[chunk][rank] = new PagedFrame();
-          ranks.get(rank).encode(chunk, addends[chunk][rank]);
+          codecs.get(rank).chunks().get(chunk).encode(addends[chunk][rank]);
         }
       }
     }
@@ -120,23 +123,16 @@ class ElementwiseStepTest {
     float[] attempt(int step, int firstOwner) {
       float[] result = new float[LENGTH];
       IntStream.range(0, RANKS)
-          .forEach(rank -> ranks.get(rank).beginAttempt(step, rank, DataType.FLOAT32));
+          .forEach(rank -> codecs.get(rank).beginAttempt(step, rank, Tensor.wrap(result)));
       for (int chunk : shuffled()) {
-        ChunkedStep owner = ranks.get((firstOwner + chunk) % RANKS);
+        CodecChunk owner = codecs.get((firstOwner + chunk) % RANKS).chunks().get(chunk);
         PagedFrame two = new PagedFrame();
         PagedFrame all = new PagedFrame();
+        owner.merge(List.of(addends[chunk][0], addends[chunk][1]), SumCoefficients.mean(2), 2, two);
         owner.merge(
-            chunk, List.of(addends[chunk][0], addends[chunk][1]), SumCoefficients.mean(2), 2, two);
-        owner.merge(
-            chunk,
-            List.of(two, addends[chunk][2]),
-            SumCoefficients.mean(new double[] {2, 1}, 3),
-            3,
-            all);
-        assertThat(all.size()).isLessThanOrEqualTo(owner.maxBytes(chunk, step));
-        ranks
-            .get(0)
-            .decodeAndSum(chunk, List.of(all), SumCoefficients.mean(1), Tensor.wrap(result));
+            List.of(two, addends[chunk][2]), SumCoefficients.mean(new double[] {2, 1}, 3), 3, all);
+        assertThat(all.size()).isLessThanOrEqualTo(owner.maxBytes(step));
+        codecs.get(0).chunks().get(chunk).decodeAndSum(List.of(all), SumCoefficients.mean(1));
       }
       return result;
     }
@@ -144,7 +140,7 @@ class ElementwiseStepTest {
     float[] step(int step, float scale, int firstOwner) {
       encode(step, scale);
       float[] result = attempt(step, firstOwner);
-      ranks.forEach(ChunkedStep::commit);
+      codecs.forEach(StatefulCodec::commit);
       return result;
     }
   }
@@ -185,7 +181,7 @@ class ElementwiseStepTest {
       troubled.encode(step, 1);
       troubled.attempt(step, step);
       assertThat(Arrays.mismatch(troubled.attempt(step, 0), expected)).isEqualTo(-1);
-      troubled.ranks.forEach(ChunkedStep::commit);
+      troubled.codecs.forEach(StatefulCodec::commit);
       for (int rank = 0; rank < RANKS; rank++) {
         StatefulCodec codec = troubled.codecs.get(rank);
         try (CheckpointEntryReader in = state(codec)) {
@@ -214,11 +210,11 @@ class ElementwiseStepTest {
       Layout.Part part = LAYOUT.parts().get(i);
       reversed.add(part.name(), part.kind(), part.length());
     }
-    try (StatefulCodec heir = codec("int4:block=64", reversed.build());
+    try (StatefulCodec heir = codec("int4:block=64", reversed.build(), 7);
         StatefulCodec stateless = codec("int4:feedback=false", LAYOUT);
         CheckpointEntryReader in = state(group.codecs.get(0))) {
       heir.absorb(in, 0.5f);
-      heir.splitIntoChunks(7);
+
       assertThat(Arrays.mismatch(entry(heir, "carry/w", W), half)).isEqualTo(-1);
       assertThatThrownBy(() -> stateless.absorb(in, 1)).hasMessageContaining("no state that");
     }
@@ -227,35 +223,37 @@ class ElementwiseStepTest {
   @ParameterizedTest
   @ValueSource(strings = {"none", "lz4"})
   void aLosslessMergeOfHalvesKeepsItsSumInFloats(String spec) {
-    ChunkedStep chunkedStep = codec(spec, Layout.flat(500)).splitIntoChunks(2);
+    StatefulCodec codec = codec(spec, Layout.flat(500), 2);
+    CodecChunk chunk = codec.chunks().get(0);
     List<PagedFrame> addends = List.of(new PagedFrame(), new PagedFrame(), new PagedFrame());
     for (int rank = 0; rank < 2; rank++) {
       Tensor halves = TestTensors.direct(500, DataType.BFLOAT16);
       halves.write(7, new float[] {rank == 0 ? 1024 : 1}, 0, 1);
-      chunkedStep.begin(halves, new ChunkedStep.StepParams(0, 1, 2, rank));
-      chunkedStep.encode(0, addends.get(rank));
+      codec.begin(halves, new StatefulCodec.StepParams(0, 1, 2, rank));
+      chunk.encode(addends.get(rank));
     }
     float[] out = new float[500];
-    chunkedStep.beginAttempt(0, 0, DataType.BFLOAT16);
-    chunkedStep.merge(0, addends.subList(0, 2), SumCoefficients.mean(2), 2, addends.get(2));
-    chunkedStep.decodeAndSum(0, addends.subList(2, 3), SumCoefficients.mean(1), Tensor.wrap(out));
+    codec.beginAttempt(0, 0, TestTensors.direct(500, DataType.BFLOAT16));
+    chunk.merge(addends.subList(0, 2), SumCoefficients.mean(2), 2, addends.get(2));
+    codec.beginAttempt(0, 0, Tensor.wrap(out));
+    chunk.decodeAndSum(addends.subList(2, 3), SumCoefficients.mean(1));
     assertThat(out[7]).isEqualTo(512.5f);
   }
 
   @ParameterizedTest
   @ValueSource(strings = {"fp16", "bf16", "int8:feedback=false", "sign"})
   void whatIsNotFiniteIsRefusedOnBothSides(String spec) {
-    StatefulCodec codec = codec(spec, Layout.flat(3));
-    ChunkedStep chunkedStep = codec.splitIntoChunks(2);
+    StatefulCodec codec = codec(spec, Layout.flat(3), 2);
     Tensor bad = Tensor.wrap(new float[] {1, 2, Float.POSITIVE_INFINITY});
-    assertThatThrownBy(() -> chunkedStep.begin(bad, new ChunkedStep.StepParams(0, 1, 2, 0)))
+    assertThatThrownBy(() -> codec.begin(bad, new StatefulCodec.StepParams(0, 1, 2, 0)))
         .isInstanceOf(NonFiniteException.class);
     PagedFrame addend = new PagedFrame();
     CodecSpec.parse(spec)
         .statelessCodec(new KernelChoice("scalar", 1).open())
         .encode(bad, 1, null, 0, addend);
+    codec.beginAttempt(0, 0, bad);
     assertThatThrownBy(
-            () -> chunkedStep.decodeAndSum(0, List.of(addend), SumCoefficients.mean(1), bad))
+            () -> codec.chunks().get(0).decodeAndSum(List.of(addend), SumCoefficients.mean(1)))
         .isInstanceOf(CorruptAddendException.class);
   }
 
@@ -282,14 +280,11 @@ class ElementwiseStepTest {
   })
   void chunksAreEvenInSizeAndAmongOwners(
       String spec, long length, int world, int count, long least, long most) {
-    ChunkedStep chunkedStep = codec(spec, Layout.flat(length)).splitIntoChunks(world);
-    assertThat(chunkedStep.chunkCount()).isEqualTo(count);
-    var sizes =
-        IntStream.range(0, count)
-            .mapToLong(chunk -> chunkedStep.maxBytes(chunk, 0))
-            .summaryStatistics();
+    StatefulCodec codec = codec(spec, Layout.flat(length), world);
+    assertThat(codec.chunks().size()).isEqualTo(count);
+    var sizes = codec.chunks().stream().mapToLong(chunk -> chunk.maxBytes(0)).summaryStatistics();
     assertThat(sizes.getMin()).isGreaterThanOrEqualTo(least);
     assertThat(sizes.getMax()).isLessThanOrEqualTo(most);
-    assertThat(sizes.getSum()).isEqualTo(chunkedStep.estimatedBytes(0, DataType.FLOAT32));
+    assertThat(sizes.getSum()).isEqualTo(codec.estimatedBytes(0, DataType.FLOAT32));
   }
 }

@@ -2,28 +2,31 @@ package io.gradwire.compress.internal.codec.sparse;
 
 import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.internal.kernel.SparseVector;
+import java.util.ArrayList;
+import java.util.List;
 
 /**
  * Encodes the section of a sparse frame that holds at most k entries of a range of {@code length}
  * elements.
  *
  * <pre>
- * sparse:  | count | indexes (RiceCode) | values (ValueCode) |    the last two if count &gt; 0
+ * sparse:  | count | indexes (RiceIndexCode) | values (SparseValueCode) |    the last two if count &gt; 0
  * raw:     | length x fp32, zero where nothing is sent       |
  * </pre>
  *
  * The raw encoding is used exactly when the sparse one could be as large, which both ends can
  * compute. Both encodings decode to the same values.
  */
-final class SparseSection {
+final class SparseSectionCodec {
   private final long length;
-  private final ValueCode values;
+  private final SparseValueCode values;
+  private final List<SparseVector> decoded = new ArrayList<>();
 
-  SparseSection(long length, int valueBits) {
-    this(length, ValueCode.of(valueBits));
+  SparseSectionCodec(long length, int valueBits) {
+    this(length, SparseValueCode.of(valueBits));
   }
 
-  private SparseSection(long length, ValueCode values) {
+  private SparseSectionCodec(long length, SparseValueCode values) {
     this.length = length;
     this.values = values;
   }
@@ -32,12 +35,12 @@ final class SparseSection {
    * Creates a section for a slice of this one's range. It shares the value levels that this one
    * last fitted.
    */
-  SparseSection forSlice(long sliceLength) {
-    return new SparseSection(sliceLength, values);
+  SparseSectionCodec forSlice(long sliceLength) {
+    return new SparseSectionCodec(sliceLength, values);
   }
 
   long maxBits(int k) {
-    return Math.min(rawBits(), countBits(k) + RiceCode.maxBits(length, k) + values.bits(k));
+    return Math.min(rawBits(), countBits(k) + RiceIndexCode.maxBits(length, k) + values.bits(k));
   }
 
   private long rawBits() {
@@ -94,7 +97,7 @@ final class SparseSection {
 
   private void writeSparse(SparseVector entries, BitWriter out) {
     if (entries.size() > 0) {
-      RiceCode.write(entries, out);
+      RiceIndexCode.write(entries, out);
       values.write(entries, out);
     }
   }
@@ -118,6 +121,19 @@ final class SparseSection {
     }
   }
 
+  /** The reusable entries into which an addend of a sum is read. */
+  SparseVector bufferFor(int addend) {
+    if (decoded.size() == addend) {
+      decoded.add(new SparseVector());
+    }
+    return decoded.get(addend);
+  }
+
+  /** The first {@code count} addends that were read into {@link #bufferFor}. */
+  List<SparseVector> decoded(int count) {
+    return decoded.subList(0, count);
+  }
+
   private static int readCount(BitReader in, int k) {
     int count = (int) in.read(countBits(k));
     if (count > k) {
@@ -132,7 +148,7 @@ final class SparseSection {
     }
     entries.resetForAbout(count, k);
     if (count > 0) {
-      RiceCode.read(in, length, count, entries);
+      RiceIndexCode.read(in, length, count, entries);
       values.read(in, entries);
     }
   }

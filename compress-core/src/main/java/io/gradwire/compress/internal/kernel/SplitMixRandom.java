@@ -4,8 +4,8 @@ package io.gradwire.compress.internal.kernel;
  * The SplitMix64 random generator (Steele, Lea and Flood, 2014), with random access to its stream.
  * It seeds stochastic rounding and PowerSGD.
  */
-public final class SplitMix {
-  private SplitMix() {}
+public final class SplitMixRandom {
+  private SplitMixRandom() {}
 
   /** The number at an index of the stream with this seed. */
   public static long at(long seed, long index) {

@@ -10,7 +10,7 @@ import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /** A division of a range into slices, each of which one owner merges. */
-sealed interface RangeSlicing {
+public sealed interface OwnerSlicing {
   /** Receives elements that are consecutive in one slice. */
   interface SliceVisitor {
     void accept(int slice, long offset, Tensor values);
@@ -34,7 +34,7 @@ sealed interface RangeSlicing {
    *
    * @param bounds the start of each slice, followed by the length of the range
    */
-  record Contiguous(List<Long> bounds) implements RangeSlicing {
+  record Contiguous(List<Long> bounds) implements OwnerSlicing {
     private static final int ZEROS_LENGTH = 1 << 16;
 
     @Override
@@ -86,8 +86,8 @@ sealed interface RangeSlicing {
    * Slices whose stripes are interleaved; see {@link StridedPartition}. It works on copies. They
    * are on the host, because only a garbage collection would free device memory.
    */
-  record Striped(long rangeLength, int width, int count) implements RangeSlicing {
-    private StridedPartition partition(int slice) {
+  record Striped(long rangeLength, int width, int count) implements OwnerSlicing {
+    public StridedPartition partition(int slice) {
       return new StridedPartition(rangeLength, width, count, slice);
     }
 
