@@ -26,6 +26,9 @@ module io.gradwire.collectives {
       io.gradwire.spark,
       io.gradwire.testkit,
       io.gradwire.training;
+  exports io.gradwire.internal.snapshot to
+      io.gradwire.server,
+      io.gradwire.training;
   exports io.gradwire.internal.watch to
       io.gradwire.metrics,
       io.gradwire.server;

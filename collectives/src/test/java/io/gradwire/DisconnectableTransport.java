@@ -9,6 +9,7 @@ import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.TransportSettings;
 import io.gradwire.transport.internal.trust.ExpectedPeer;
 import io.netty.buffer.ByteBuf;
+import io.netty.buffer.ByteBufUtil;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.ArrayDeque;
@@ -26,6 +27,11 @@ final class DisconnectableTransport implements Transport {
 
   /** Gets a permit when a connection has closed while a stream is delayed. */
   final Semaphore delayedCloses = new Semaphore(0);
+
+  /** Gets a permit when {@link #stallStateAt} has taken effect. */
+  final Semaphore stalls = new Semaphore(0);
+
+  private volatile ByteBuf stallMarker;
 
   DisconnectableTransport(Transport inner) {
     this.inner = inner;
@@ -49,6 +55,11 @@ final class DisconnectableTransport implements Transport {
    */
   synchronized void delay(StreamId stream) {
     delayedStream = stream;
+  }
+
+  /** Loses one connection's state stream, from the first message that contains these bytes. */
+  void stallStateAt(ByteBuf marker) {
+    stallMarker = marker;
   }
 
   synchronized void endDelay() {
@@ -93,6 +104,7 @@ final class DisconnectableTransport implements Transport {
 
   private final class InterceptingListener implements Connection.Listener {
     private final Connection.Listener listener;
+    private boolean stateStalled;
 
     InterceptingListener(Connection.Listener listener) {
       this.listener = listener;
@@ -106,6 +118,16 @@ final class DisconnectableTransport implements Transport {
 
     @Override
     public void received(InboundMessage message) {
+      ByteBuf marker = stallMarker;
+      if (marker != null && ByteBufUtil.indexOf(marker, message.bytes()) >= 0) {
+        stallMarker = null;
+        stateStalled = true;
+        stalls.release();
+      }
+      if (stateStalled && message.stream() == StreamId.STATE) {
+        message.close();
+        return;
+      }
       synchronized (DisconnectableTransport.this) {
         if (message.stream() == delayedStream) {
           delayedEvents.add(() -> listener.received(message));

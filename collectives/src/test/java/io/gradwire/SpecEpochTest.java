@@ -7,8 +7,6 @@ import static org.assertj.core.api.Assertions.within;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
-import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.call.ReplicatedState;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.group.GroupCommunicator;
@@ -166,18 +164,8 @@ class SpecEpochTest {
     }
 
     @Override
-    public void save(CheckpointWriter out) {
-      out.put("weights", Tensor.wrap(weights));
-    }
-
-    @Override
-    public void load(CheckpointEntryReader in) {
-      in.read("weights", Tensor.wrap(weights));
-    }
-
-    @Override
-    public long maxBytes() {
-      return 8L * LENGTH;
+    public List<Tensor> sharedTensors() {
+      return List.of(Tensor.wrap(weights));
     }
 
     @Override

@@ -91,7 +91,7 @@ public final class ReducerCore {
   }
 
   private void updateMaxBytes() {
-    long stateBytes = state.maxBytes() + (model == null ? 0 : model.maxBytes());
+    long stateBytes = state.maxBytes() + (model == null ? 0 : model.tensorBytes());
     maxBytes = Math.max(stateBytes, averager.maxResultBytes());
   }
 

@@ -2,21 +2,18 @@ package io.gradwire.internal.call;
 
 import static java.util.Objects.requireNonNull;
 
-import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
-import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.protocol.TransferableState;
 import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.WireReader;
+import io.netty.buffer.ByteBuf;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
@@ -37,7 +34,6 @@ import org.slf4j.LoggerFactory;
  */
 public final class ReducerRegistry implements TransferableState {
   private static final Logger LOG = LoggerFactory.getLogger(ReducerRegistry.class);
-  private static final String SNAPSHOT = "snapshot";
 
   private final KernelChoice kernels;
   private final Map<String, ReducerCore> open = new ConcurrentSkipListMap<>();
@@ -108,10 +104,6 @@ public final class ReducerRegistry implements TransferableState {
     return requireNonNull(open.get(name));
   }
 
-  private ReplicatedState model(String name) {
-    return requireNonNull(named(name).model());
-  }
-
   @Override
   public List<String> models() {
     return open.values().stream()
@@ -121,40 +113,16 @@ public final class ReducerRegistry implements TransferableState {
   }
 
   @Override
-  public boolean hasModel(String name) {
-    return open.containsKey(name) && named(name).model() != null;
+  public @Nullable ReplicatedState model(String name) {
+    ReducerCore reducerCore = open.get(name);
+    return reducerCore == null ? null : reducerCore.model();
   }
 
   @Override
   public boolean isLoopBehind() {
-    return models().stream().anyMatch(name -> model(name).hasMissedEpochs());
-  }
-
-  @Override
-  public CallSignature describe(String model) {
-    return model(model).signature();
-  }
-
-  @Override
-  public boolean canSnapshot(String model) {
-    return !hasModel(model) || model(model).canSave();
-  }
-
-  @Override
-  public Frame snapshot(String model) {
-    CheckpointWriter writer = new CheckpointWriter(SNAPSHOT);
-    model(model).save(writer);
-    return spool.write(writer);
-  }
-
-  @Override
-  public void load(String model, Frame snapshot) {
-    try (CheckpointEntryReader in =
-        CheckpointEntryReader.of(snapshot, SNAPSHOT, "a member's snapshot of \"" + model + "\"")) {
-      model(model).load(in);
-    } catch (CheckpointException e) {
-      throw new GroupLostException("cannot join: " + e.getMessage());
-    }
+    return open.values().stream()
+        .map(ReducerCore::model)
+        .anyMatch(model -> model != null && model.hasMissedEpochs());
   }
 
   @Override
@@ -168,34 +136,32 @@ public final class ReducerRegistry implements TransferableState {
   }
 
   @Override
-  public Map<String, byte[]> ticket() {
+  public void writeTicket(ByteBuf out) {
     Map<String, byte[]> ticket = new TreeMap<>(pendingTickets);
     open.forEach((name, reducerCore) -> ticket.put(name, reducerCore.ticket()));
-    ticket.replaceAll(
-        (name, entry) ->
-            WireReader.encode(
-                out -> {
-                  WireReader.writeList(out, newlyJoinedOf(name), out::writeIntLE);
-                  WireReader.writeBytes(out, entry);
-                }));
-    return ticket;
+    WireReader.writeList(
+        out,
+        ticket.entrySet(),
+        entry -> {
+          WireReader.writeText(out, entry.getKey());
+          WireReader.writeList(out, newlyJoinedOf(entry.getKey()), out::writeIntLE);
+          WireReader.writeBytes(out, entry.getValue());
+        });
   }
 
   @Override
-  public void applyTicket(Map<String, byte[]> entries) {
+  public void applyTicket(WireReader in) {
     Map<String, byte[]> ticket = new TreeMap<>();
     newlyJoined.values().forEach(Set::clear);
-    entries.forEach(
-        (name, entry) -> {
-          WireReader in = WireReader.of(entry);
-          newlyJoinedOf(name).addAll(in.readList(in::readInt));
-          ticket.put(name, in.readBytes());
-        });
+    for (int left = in.readInt(); left > 0; left--) {
+      String name = in.readText();
+      newlyJoinedOf(name).addAll(in.readList(in::readInt));
+      ticket.put(name, in.readBytes());
+    }
     List<String> groupModels =
         ticket.entrySet().stream()
             .filter(entry -> ReducerCore.hasModel(entry.getValue()))
             .map(Map.Entry::getKey)
-            .sorted()
             .toList();
     if (!groupModels.equals(models())) {
       throw new MismatchException(
@@ -206,7 +172,8 @@ public final class ReducerRegistry implements TransferableState {
               groupModels,
               models()));
     }
-    staleWeightGuard.onJoined(ticket.keySet().stream().filter(name -> !hasModel(name)).toList());
+    staleWeightGuard.onJoined(
+        ticket.keySet().stream().filter(name -> model(name) == null).toList());
     pendingTickets.clear();
     ticket.forEach(
         (name, entry) -> {

@@ -2,9 +2,7 @@ package io.gradwire.internal.call;
 
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
-import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.snapshot.SnapshotState;
 import io.gradwire.internal.wire.MalformedMessageException;
 
 /**
@@ -12,26 +10,7 @@ import io.gradwire.internal.wire.MalformedMessageException;
  * Replicas implement it. A joiner loads a snapshot of it, and then applies the results that it has
  * missed.
  */
-public interface ReplicatedState {
-  /** Returns the facts that all members' models must agree on. */
-  CallSignature signature();
-
-  /**
-   * Whether {@link #save} may be called in this round. If not, the implementation must allow it in
-   * a later round.
-   */
-  default boolean canSave() {
-    return true;
-  }
-
-  /** Adds the whole state to a snapshot, under the prefixes {@code model/} and {@code replica/}. */
-  void save(CheckpointWriter out);
-
-  void load(CheckpointEntryReader in);
-
-  /** Returns an upper bound on the bytes that {@link #save} adds. */
-  long maxBytes();
-
+public interface ReplicatedState extends SnapshotState {
   /** Encodes the model's counters, which can change between rounds. */
   byte[] position();
 

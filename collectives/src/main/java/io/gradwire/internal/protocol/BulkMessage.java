@@ -21,10 +21,12 @@ record BulkMessage(Kind kind, List<Frame> parts) implements Frame {
   enum Kind {
     /** The view number, and the result of a round that the receiver did not finish. */
     RESULT,
-    /** A reducer's name, and the signature of its model. */
-    MODEL_SIGNATURE,
-    /** A reducer's name, and a checkpoint container with its model. */
-    SNAPSHOT,
+    /**
+     * A reducer's name, its model's signature, the extra donors' slices, and a snapshot's manifest.
+     */
+    MANIFEST,
+    /** A reducer's name, a piece's number, and that piece of its model's snapshot. */
+    PIECE,
     /** A reducer's name, its model's position, and a result to apply there. */
     REPLAY,
     /**
@@ -41,8 +43,16 @@ record BulkMessage(Kind kind, List<Frame> parts) implements Frame {
      * residuals.
      */
     RESIDUAL_HANDOVER,
-    /** Why the donor cannot store the data that the joiner needs. */
+    /** Why a donor cannot send what the joiner needs. */
     FAILURE
+  }
+
+  static BulkMessage failure(String reason) {
+    return of(Kind.FAILURE, out -> WireReader.writeText(out, reason));
+  }
+
+  static BulkMessage of(Kind kind, Consumer<ByteBuf> header) {
+    return of(kind, header, List.of());
   }
 
   static BulkMessage of(Kind kind, Consumer<ByteBuf> header, List<Frame> payloads) {

@@ -3,6 +3,7 @@ package io.gradwire.internal.protocol;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.internal.snapshot.SnapshotLoader;
 import io.gradwire.internal.wire.ChunkReader;
 import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.internal.wire.FrameSpool;
@@ -31,7 +32,7 @@ import org.slf4j.LoggerFactory;
 final class BulkStream {
   private static final Logger LOG = LoggerFactory.getLogger(BulkStream.class);
   private static final int FIRST_CHUNK = 12;
-  private static final int MAX_HEADER_BYTES = 4 << 20;
+  private static final int MAX_HEADER_BYTES = SnapshotLoader.MAX_MANIFEST_BYTES;
 
   private record Outgoing(BulkMessage message, ChunkedMessage chunks) {}
 
@@ -95,6 +96,12 @@ final class BulkStream {
     queue.forEach(outgoing -> outgoing.message.release());
     queue.clear();
     unsentBytes = 0;
+  }
+
+  /** Sends a message in place of all unsent ones. */
+  void endWith(BulkMessage last) {
+    cancel();
+    send(last);
   }
 
   /** Sends as much as the link accepts. */

@@ -1,38 +1,40 @@
 package io.gradwire.internal.protocol;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
-import io.gradwire.internal.membership.ProtocolConfig;
-import io.gradwire.internal.wire.FrameSpool;
-import io.gradwire.internal.wire.ProtocolEnvironment;
+import io.gradwire.internal.snapshot.SnapshotState;
+import io.gradwire.internal.snapshot.SnapshotWriter;
 import io.gradwire.internal.wire.WireReader;
 import io.gradwire.transport.internal.ErrorText;
 import java.io.UncheckedIOException;
+import java.util.HashMap;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.function.BooleanSupplier;
-import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * The donor's side of joining. While the group trains, it sends a joiner a snapshot of each model
- * and then every result. Once the joiner has caught up and the group reaches the join point that
- * the joiner waits at, the donor sends a ticket and delays that round until the joiner is in the
- * view. No member can finish a round that another has not opened, so the joiner joins in exactly
- * that round.
+ * The lead donor's side of joining. The lead donor is the oldest member. While the group trains, it
+ * has a snapshot of each model sent to a joiner (see {@link SnapshotSender}), and then sends every
+ * result. Once the joiner has caught up and the group reaches the join point that the joiner waits
+ * at, the donor sends a ticket and delays that round until the joiner is in the view. No member can
+ * finish a round that another has not opened, so the joiner joins in exactly that round.
  *
  * <p>The same delay keeps a group that is below its minimum size waiting, and a sub-group that has
  * {@link ExpectedJoiners}.
  */
 final class DonorProtocol implements RoundSequencer.RoundGate {
   /**
-   * The group waits for a joiner whose unsent results exceed this size plus that of four snapshots.
+   * The group waits for a joiner whose unsent bytes exceed this size plus that of its snapshots. A
+   * link that carries results faster than they come never has more.
    */
   static final long BACKLOG_BYTES = 64 << 20;
 
@@ -55,9 +57,10 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
 
   private static final class PendingJoiner {
     final RemotePeer peer;
-    final Set<String> requestedModels = new HashSet<>();
+    final Map<String, PeerMessage.ModelRequest> requestedModels = new HashMap<>();
     final Set<String> followedModels = new HashSet<>();
     long limitBytes = BACKLOG_BYTES;
+    int limitMessages = BACKLOG_RESULTS;
     PeerMessage.@Nullable JoinRequest joinRequest;
     long seenRound = -1;
     long backlogAtJoinPoint = Long.MAX_VALUE;
@@ -75,43 +78,40 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
       return !requestedModels.isEmpty() || (joinRequest != null && !joinRequest.isFor(next));
     }
 
+    boolean hasOneDonor(String model) {
+      return requireNonNull(requestedModels.get(model)).extraDonors().isEmpty();
+    }
+
     boolean isFarBehind() {
       return peer.bulkStream.unsentBytes() > limitBytes
-          || peer.bulkStream.unsentMessages() > BACKLOG_RESULTS;
+          || peer.bulkStream.unsentMessages() > limitMessages;
     }
   }
 
-  private final ProtocolConfig config;
-  private final ProtocolEnvironment environment;
-  private final TransferableState transferableState;
-  private final FrameSpool spool;
+  private final ProtocolContext context;
+  private final TransferableState state;
   private final RoundSequencer sequencer;
-  private final ExpectedJoiners expectedJoiners;
+  private final SnapshotSender snapshotSender;
   private final BooleanSupplier canAdmit;
   private final Map<RemotePeer, PendingJoiner> pendingJoiners = new LinkedHashMap<>();
 
   DonorProtocol(
-      ProtocolConfig config,
-      ProtocolEnvironment environment,
-      TransferableState transferableState,
-      FrameSpool spool,
+      ProtocolContext context,
       RoundSequencer sequencer,
-      ExpectedJoiners expectedJoiners,
+      SnapshotSender snapshotSender,
       BooleanSupplier canAdmit) {
-    this.config = config;
-    this.environment = environment;
-    this.transferableState = transferableState;
-    this.spool = spool;
+    this.context = context;
     this.sequencer = sequencer;
-    this.expectedJoiners = expectedJoiners;
+    this.snapshotSender = snapshotSender;
     this.canAdmit = canAdmit;
+    state = context.state();
   }
 
   void onMessage(RemotePeer from, PeerMessage message) {
     PendingJoiner joiner = pendingJoiners.computeIfAbsent(from, PendingJoiner::new);
     if (message instanceof PeerMessage.ModelRequest request
         && joiner.requestedModels.size() < MAX_REQUESTED_MODELS) {
-      joiner.requestedModels.add(request.model());
+      joiner.requestedModels.put(request.model(), request);
     } else if (message instanceof PeerMessage.JoinRequest joinRequest) {
       joiner.joinRequest = joinRequest;
     }
@@ -133,71 +133,56 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
   /**
    * Sends the snapshots that joiners are waiting for. A model is consistent while its reducer's
    * call is running.
+   *
+   * @param beforeOpening whether this member has yet to open the round. Otherwise the extra donors
+   *     may have finished it, so a snapshot that needs them waits for the next.
    */
-  void sendSnapshots(RoundInput running) {
-    String model = running.reducerName();
-    if (model == null || pendingJoiners.isEmpty()) {
+  void sendSnapshots(RoundInput running, boolean beforeOpening) {
+    String name = running.reducerName();
+    if (name == null || pendingJoiners.isEmpty()) {
       return;
     }
     List<PendingJoiner> waiting =
-        activeJoiners().stream().filter(joiner -> joiner.requestedModels.contains(model)).toList();
-    if (waiting.isEmpty() || !transferableState.canSnapshot(model)) {
-      return;
-    }
-    boolean hasModel = transferableState.hasModel(model);
-    CallSignature signature =
-        hasModel
-            ? transferableState.describe(model)
-            : CallSignature.of("reduce, without a replica");
-    for (PendingJoiner joiner : waiting) {
-      joiner.requestedModels.remove(model);
-      joiner.peer.bulkStream.send(
-          BulkMessage.of(
-              BulkMessage.Kind.MODEL_SIGNATURE,
-              out -> {
-                WireReader.writeText(out, model);
-                WireReader.writeBytes(out, signature.encode());
-              },
-              List.of()));
-    }
-    if (hasModel) {
-      long size =
-          sendCopy(
-              waiting,
-              () ->
-                  BulkMessage.of(
-                      BulkMessage.Kind.SNAPSHOT,
-                      out -> WireReader.writeText(out, model),
-                      List.of(transferableState.snapshot(model))));
+        activeJoiners().stream().filter(each -> each.requestedModels.containsKey(name)).toList();
+    SnapshotState model = state.model(name);
+    if (model == null) {
       for (PendingJoiner joiner : waiting) {
-        joiner.followedModels.add(model);
-        joiner.limitBytes += 4 * size;
+        joiner.requestedModels.remove(name);
+        joiner.peer.bulkStream.send(SnapshotSender.noModel(name));
+      }
+    } else if (!waiting.isEmpty() && model.canSave()) {
+      List<PendingJoiner> ready =
+          waiting.stream().filter(each -> beforeOpening || each.hasOneDonor(name)).toList();
+      if (!ready.isEmpty()) {
+        sendSnapshot(ready, name, model);
       }
     }
   }
 
-  /**
-   * Creates a message that needs storage, queues it, and returns its size. If there is no space,
-   * the joiners fail and this member continues.
-   */
-  private static long sendCopy(List<PendingJoiner> receivers, Supplier<BulkMessage> factory) {
-    BulkMessage message;
-    try {
-      message = factory.get();
-    } catch (UncheckedIOException | OutOfMemoryError e) {
-      String reason = ErrorText.reason(e);
-      for (PendingJoiner joiner : receivers) {
-        LOG.warn("Turning {} away, since {}", joiner.peer.memberInfo, reason);
-        reject(
-            joiner,
-            BulkMessage.of(
-                BulkMessage.Kind.FAILURE, out -> WireReader.writeText(out, reason), List.of()));
+  private void sendSnapshot(List<PendingJoiner> joiners, String name, SnapshotState model) {
+    try (SnapshotWriter snapshot = new SnapshotWriter(model, context.spool())) {
+      for (PendingJoiner joiner : joiners) {
+        PeerMessage.ModelRequest request = requireNonNull(joiner.requestedModels.remove(name));
+        joiner.followedModels.add(name);
+        joiner.limitBytes += model.tensorBytes();
+        joiner.limitMessages += snapshot.pieceCount();
+        sendOrReject(
+            List.of(joiner),
+            () -> snapshotSender.sendAsLeadDonor(joiner.peer, request, model, snapshot));
       }
-      return 0;
     }
-    receivers.forEach(joiner -> joiner.peer.bulkStream.send(message));
-    message.release();
-    return message.size();
+  }
+
+  /** Sends what needs storage. If there is no space, the joiners fail and this member continues. */
+  private static void sendOrReject(List<PendingJoiner> receivers, Runnable send) {
+    try {
+      send.run();
+    } catch (UncheckedIOException | OutOfMemoryError e) {
+      for (PendingJoiner joiner : receivers) {
+        reject(joiner, BulkMessage.failure(ErrorText.reason(e)));
+        LOG.warn("Turning {} away, since {}", joiner.peer.memberInfo, ErrorText.reason(e));
+      }
+    }
   }
 
   /** Forwards a result to the joiners that follow its model. */
@@ -207,27 +192,34 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
     }
     List<PendingJoiner> active = activeJoiners();
     String model = roundInput.reducerName();
-    if (model != null && result.ranks().size() < config.groupConfig().minMembers()) {
+    if (model != null && result.ranks().size() < context.config().groupConfig().minMembers()) {
       active.forEach(joiner -> joiner.reductionsBelowMinimum++);
     }
     List<PendingJoiner> followers =
         active.stream().filter(joiner -> joiner.followedModels.contains(model)).toList();
-    if (model != null && !followers.isEmpty() && transferableState.hasModel(model)) {
+    if (model != null && !followers.isEmpty() && state.model(model) != null) {
       BulkMessage step =
           BulkMessage.of(
               BulkMessage.Kind.REPLAY,
               out -> {
                 WireReader.writeText(out, model);
-                WireReader.writeBytes(out, transferableState.position(model));
+                WireReader.writeBytes(out, state.position(model));
                 result.write(out);
               },
               result.parts());
-      sendCopy(followers, () -> step.copyTo(spool));
+      sendOrReject(
+          followers,
+          () -> {
+            BulkMessage copy = step.copyTo(context.spool());
+            followers.forEach(joiner -> joiner.peer.bulkStream.send(copy));
+            copy.release();
+          });
     }
   }
 
   @Override
   public boolean mayOpenRound(RoundInput roundInput, ActiveView activeView) {
+    sendSnapshots(roundInput, true);
     boolean held = false;
     boolean joinerNeedsLaterCall = false;
     for (PendingJoiner joiner : activeJoiners()) {
@@ -238,9 +230,9 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
               && joiner.needsLaterRound(roundInput)
               && joiner.reductionsBelowMinimum < MAX_REDUCTIONS_BELOW_MINIMUM;
     }
-    boolean tooFew = activeView.ranks.size() < config.groupConfig().minMembers();
+    boolean tooFew = activeView.ranks.size() < context.config().groupConfig().minMembers();
     boolean needsJoiner =
-        (tooFew || expectedJoiners.isAnyMissingFrom(activeView.ranks))
+        (tooFew || context.expectedJoiners().isAnyMissingFrom(activeView.ranks))
             && activeView.isOldestMember();
     // Invariant: a group waits while it is below its minimum.
     return !held && (!needsJoiner || joinerNeedsLaterCall);
@@ -248,12 +240,12 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
 
   private void checkJoiner(PendingJoiner joiner, RoundInput roundInput) {
     long backlog = joiner.peer.bulkStream.unsentBytes();
-    long nowNs = environment.nowNs();
+    long nowNs = context.environment().nowNs();
     PeerMessage.JoinRequest joinRequest = joiner.joinRequest;
     if (joiner.hasTicket) {
       joiner.ticketDeadlineNs = backlog > 0 ? ticketDeadlineNs(nowNs) : joiner.ticketDeadlineNs;
       if (nowNs >= joiner.ticketDeadlineNs || !canAdmit.getAsBoolean()) {
-        reject(joiner, BulkMessage.of(BulkMessage.Kind.TICKET_EXPIRED, out -> {}, List.of()));
+        reject(joiner, BulkMessage.of(BulkMessage.Kind.TICKET_EXPIRED, out -> {}));
       }
       return;
     }
@@ -275,13 +267,12 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
           joiner,
           BulkMessage.of(
               BulkMessage.Kind.CALL_MISMATCH,
-              out -> WireReader.writeBytes(out, joinPoint.encode()),
-              List.of()));
+              out -> WireReader.writeBytes(out, joinPoint.encode())));
     }
   }
 
   private long ticketDeadlineNs(long nowNs) {
-    return nowNs + config.peerTimeoutNs() + TICKET_GRACE_NS;
+    return nowNs + context.config().peerTimeoutNs() + TICKET_GRACE_NS;
   }
 
   private void sendTicket(PendingJoiner joiner, long nowNs) {
@@ -291,19 +282,12 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
         BulkMessage.of(
             BulkMessage.Kind.TICKET,
             out ->
-                WireReader.writeList(
-                    out.writeLongLE(sequencer.finishedRounds()).writeIntLE(sequencer.lastView()),
-                    transferableState.ticket().entrySet(),
-                    entry -> {
-                      WireReader.writeText(out, entry.getKey());
-                      WireReader.writeBytes(out, entry.getValue());
-                    }),
-            List.of()));
+                state.writeTicket(
+                    out.writeLongLE(sequencer.finishedRounds()).writeIntLE(sequencer.lastView()))));
   }
 
   private static void reject(PendingJoiner joiner, BulkMessage reason) {
     joiner.rejected = true;
-    joiner.peer.bulkStream.cancel();
-    joiner.peer.bulkStream.send(reason);
+    joiner.peer.bulkStream.endWith(reason);
   }
 }

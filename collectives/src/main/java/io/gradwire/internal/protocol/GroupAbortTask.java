@@ -22,13 +22,13 @@ final class GroupAbortTask implements ProtocolTask<Boolean> {
   public @Nullable Boolean poll() {
     JoinerProtocol joinerProtocol = currentJoin.get();
     if (donor == null && joinerProtocol != null) {
-      donor = joinerProtocol.donor;
+      donor = joinerProtocol.leadDonor;
       donor.send(new PeerMessage.Abort(0, true, reason));
     }
     boolean gone =
         joinerProtocol == null
-            || joinerProtocol.donor != donor
-            || joinerProtocol.donor.lossReason() != null;
+            || joinerProtocol.leadDonor != donor
+            || joinerProtocol.leadDonor.lossReason() != null;
     return gone ? true : null;
   }
 

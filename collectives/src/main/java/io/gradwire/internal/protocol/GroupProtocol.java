@@ -39,13 +39,12 @@ public final class GroupProtocol {
 
   private static final Logger LOG = LoggerFactory.getLogger(GroupProtocol.class);
 
+  private final ProtocolContext context;
   private final ProtocolConfig config;
   private final ProtocolEnvironment environment;
   private final TransferableState transferableState;
   private final CoordinatorClient.Factory membershipFactory;
   private final HostPort address;
-  private final LeadingMemberTracker leaderTracker = new LeadingMemberTracker();
-  private final ExpectedJoiners expectedJoiners;
   private WorkerIncarnation incarnation;
   private long tickAtNs;
   private long bytesSent;
@@ -78,21 +77,13 @@ public final class GroupProtocol {
     this.transferableState = transferableState;
     this.membershipFactory = membershipFactory;
     this.address = address;
-    expectedJoiners = new ExpectedJoiners(config, environment);
+    context = new ProtocolContext(config, environment, transferableState);
     incarnation = newIncarnation(rank);
   }
 
   private WorkerIncarnation newIncarnation(int rank) {
     MemberInfo self = new MemberInfo(rank, environment.newIncarnation(), address, config.site());
-    return new WorkerIncarnation(
-        config,
-        environment,
-        transferableState,
-        expectedJoiners,
-        leaderTracker,
-        membershipFactory,
-        self,
-        !joined);
+    return new WorkerIncarnation(context, membershipFactory, self, !joined);
   }
 
   /** Handles an incoming connection from a peer. */
@@ -137,7 +128,7 @@ public final class GroupProtocol {
     incarnation.pointToPoint.fail(
         transfer -> new NotJoinedException(transfer.errorPrefix() + NOT_JOINED));
     incarnation.close();
-    leaderTracker.onEvicted();
+    context.leaderTracker().onEvicted();
     incarnation = newIncarnation(rank());
   }
 
@@ -152,11 +143,11 @@ public final class GroupProtocol {
   }
 
   public LeadingMemberTracker leaderTracker() {
-    return leaderTracker;
+    return context.leaderTracker();
   }
 
   public ExpectedJoiners expectedJoiners() {
-    return expectedJoiners;
+    return context.expectedJoiners();
   }
 
   /** Whether this worker is a member that may begin a round, and is not still joining. */
@@ -196,7 +187,7 @@ public final class GroupProtocol {
         JoinerProtocol joinerProtocol = incarnation.joinerProtocol();
         joined =
             incarnation.sequencer.isRecovered()
-                || (joinerProtocol != null && joinerProtocol.donor.link.isUp());
+                || (joinerProtocol != null && joinerProtocol.leadDonor.link.isUp());
         if (!joined) {
           incarnation.requireProgressPossible(this::errorPrefix);
           deadline.checkWhileForming(incarnation);
@@ -242,7 +233,7 @@ public final class GroupProtocol {
     JoinerProtocol joinerProtocol = incarnation.joinerProtocol();
     boolean caughtUp = false;
     if (joinerProtocol != null && !joinerProtocol.hasTicket()) {
-      caughtUp = joinerProtocol.catchUp(incarnation.self());
+      caughtUp = joinerProtocol.catchUp(incarnation.self(), incarnation.peers());
       if (joinerProtocol.hasTicket()) {
         incarnation.membership.requestAdmission();
       } else if (caughtUp
@@ -323,7 +314,7 @@ public final class GroupProtocol {
         deadline.restart();
         incarnation.sequencer.begin(pendingCall.prepare(stale));
         incarnation.pointToPoint.onRoundBegun(isJoinPoint);
-        expectedJoiners.onRoundBegun(isJoinPoint);
+        context.expectedJoiners().onRoundBegun(isJoinPoint);
         incarnation.advance();
       }
       RoundResult result = incarnation.takeResult();

@@ -60,8 +60,8 @@ final class JoinDeadline {
    * progress.
    */
   void checkWhileJoining(WorkerIncarnation incarnation, Supplier<String> errorPrefix) {
-    JoinerProtocol joinerProtocol = incarnation.joinerProtocol();
-    long bytes = joinerProtocol == null ? 0 : joinerProtocol.donor.bulkStream.receivedBytes();
+    long bytes =
+        incarnation.peers().stream().mapToLong(peer -> peer.bulkStream.receivedBytes()).sum();
     if (bytes > receivedBytes) {
       restart();
     }

@@ -6,34 +6,46 @@ import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.RoundRunner;
 import io.gradwire.internal.membership.MemberInfo;
+import io.gradwire.internal.snapshot.SnapshotLoader;
+import io.gradwire.internal.snapshot.SnapshotState;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
 import java.util.ArrayDeque;
-import java.util.HashMap;
-import java.util.HashSet;
+import java.util.Collection;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Queue;
-import java.util.Set;
 import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
- * The joiner's side of joining a running group: it loads snapshots from one donor, replays the
- * results that follow, and asks to join. {@link DonorProtocol} is the donor's side.
+ * The joiner's side of joining a running group: it downloads a snapshot of each model from several
+ * donors, replays the results that the lead donor sends after it, and asks to join. {@link
+ * DonorProtocol} is the lead donor's side.
+ *
+ * <p>Only one donor has copied each slice of a round's model. So if any fails, the attempt fails,
+ * and a new incarnation starts again. Closing the old one's links frees all that the donors hold.
  */
 final class JoinerProtocol {
+  private static final Logger LOG = LoggerFactory.getLogger(JoinerProtocol.class);
+
   /**
    * After replaying this many results the joiner asks to join even if more keep coming, and the
    * group waits while it replays the rest.
    */
   private static final int MAX_REPLAYS = 1024;
 
-  final RemotePeer donor;
-  private final TransferableState transferableState;
+  final RemotePeer leadDonor;
+  private final ProtocolContext context;
+  private final TransferableState state;
   private final RoundSequencer sequencer;
+
+  /** The lead donor's messages other than pieces. They wait while a download is running. */
   private final Queue<BulkMessage> queued = new ArrayDeque<>();
-  private final Set<String> requestedModels = new HashSet<>();
-  private final Set<String> loadedModels = new HashSet<>();
+
+  private final Map<String, SnapshotDownload> downloads = new LinkedHashMap<>();
   private long queuedBytes;
   private int replays;
   private boolean busy;
@@ -41,26 +53,56 @@ final class JoinerProtocol {
   private boolean hasTicket;
   private boolean failed;
 
-  JoinerProtocol(RemotePeer donor, TransferableState transferableState, RoundSequencer sequencer) {
-    this.donor = donor;
-    this.transferableState = transferableState;
+  /** Why the lead donor has turned this worker away, or null. */
+  private @Nullable String refusal;
+
+  JoinerProtocol(RemotePeer leadDonor, ProtocolContext context, RoundSequencer sequencer) {
+    this.leadDonor = leadDonor;
+    this.context = context;
     this.sequencer = sequencer;
+    state = context.state();
   }
 
   /** Queues a message for the caller's thread, which is the only one that may touch the models. */
-  void receive(BulkMessage message) {
-    queued.add(message.retain());
-    queuedBytes += message.size();
-    // If the program is busy elsewhere and this much has queued up, starting again from a new
-    // snapshot is cheaper than replaying it.
-    failed |=
-        message.kind() == BulkMessage.Kind.TICKET_EXPIRED
-            || queuedBytes > DonorProtocol.BACKLOG_BYTES + 4 * transferableState.maxBytes();
+  void receive(RemotePeer from, BulkMessage message) {
+    if (message.kind() == BulkMessage.Kind.PIECE) {
+      WireReader in = message.header();
+      SnapshotDownload download = downloads.get(in.readText());
+      if (download == null || (from != leadDonor && !download.extraDonors.contains(from))) {
+        throw new MalformedMessageException("sent a piece of a snapshot unasked");
+      }
+      download.add(from, in.readInt(), message);
+    } else if (from == leadDonor && message.kind() == BulkMessage.Kind.FAILURE) {
+      refusal = message.header().readText();
+    } else if (from == leadDonor) {
+      queued.add(message.retain());
+      queuedBytes += message.size();
+      failed |= message.kind() == BulkMessage.Kind.TICKET_EXPIRED;
+    } else if (message.kind() == BulkMessage.Kind.FAILURE) {
+      onDonorFailure(from, "cannot send its slice, since " + message.header().readText());
+    }
+    // If the program is busy elsewhere, or a slice is late, and this much has queued up, starting
+    // again from a new snapshot is cheaper than replaying it.
+    long pieceBytes = downloads.values().stream().mapToLong(SnapshotDownload::queuedBytes).sum();
+    long limitBytes = DonorProtocol.BACKLOG_BYTES + 2 * state.maxBytes() * downloads.size();
+    if (!failed && queuedBytes + pieceBytes > limitBytes) {
+      failed = true;
+      context.donorSelector().onFailure(null);
+    }
+  }
+
+  private void onDonorFailure(RemotePeer donor, String reason) {
+    if (!failed) {
+      LOG.warn("Fetching the model again, since {} {}", donor.memberInfo, reason);
+      context.donorSelector().onFailure(donor);
+    }
+    failed = true;
   }
 
   void discard() {
     queued.forEach(BulkMessage::release);
     queued.clear();
+    downloads.values().forEach(SnapshotDownload::discard);
   }
 
   /** Whether this attempt to join has failed, so that a new incarnation must try again. */
@@ -78,76 +120,103 @@ final class JoinerProtocol {
   }
 
   /**
-   * Processes one queued message. Returns whether the models have caught up with the messages
-   * received so far.
+   * Loads the pieces that have arrived, and processes one other message. Returns whether the models
+   * have caught up with the messages received so far.
    */
-  boolean catchUp(MemberInfo self) {
-    List<String> models = transferableState.models();
-    for (String model : models) {
-      if (requestedModels.add(model)) {
-        donor.send(new PeerMessage.ModelRequest(model));
-      }
+  boolean catchUp(MemberInfo self, Collection<RemotePeer> members) {
+    List<String> models = state.models();
+    models.stream()
+        .filter(model -> !downloads.containsKey(model))
+        .forEach(model -> requestModel(model, self, members));
+    if (refusal != null) {
+      throw new GroupLostException(
+          "cannot join: " + leadDonor.memberInfo + " cannot send the model, since " + refusal);
     }
-    BulkMessage message = queued.poll();
-    busy = message != null;
-    if (message != null) {
-      queuedBytes -= message.size();
-      try {
-        handle(message, self);
-      } catch (MalformedMessageException e) {
-        throw RoundRunner.protocolError("cannot join: " + donor.memberInfo, e);
-      } finally {
-        message.release();
+    try {
+      downloads.values().forEach(this::advance);
+      busy =
+          !queued.isEmpty() && downloads.values().stream().noneMatch(SnapshotDownload::isRunning);
+      if (busy) {
+        handleNext(self);
       }
+    } catch (MalformedMessageException e) {
+      throw RoundRunner.protocolError("cannot join: " + leadDonor.memberInfo, e);
     }
-    return loadedModels.containsAll(models) && (message == null || replays >= MAX_REPLAYS);
+    return models.stream().allMatch(this::isLoaded) && (!busy || replays >= MAX_REPLAYS);
+  }
+
+  private void requestModel(String model, MemberInfo self, Collection<RemotePeer> members) {
+    List<RemotePeer> extraDonors = context.donorSelector().select(self, leadDonor, members);
+    if (extraDonors != null) {
+      downloads.put(model, new SnapshotDownload(context, extraDonors));
+      leadDonor.send(
+          new PeerMessage.ModelRequest(
+              model, extraDonors.stream().map(peer -> peer.memberInfo.incarnation()).toList()));
+    }
+  }
+
+  private void advance(SnapshotDownload download) {
+    SnapshotDownload.DonorFailure failure = download.advance();
+    if (failure != null && failure.donor() == leadDonor) {
+      throw new MalformedMessageException(failure.reason());
+    } else if (failure != null) {
+      onDonorFailure(failure.donor(), failure.reason());
+    }
+  }
+
+  private boolean isLoaded(String model) {
+    SnapshotDownload download = downloads.get(model);
+    return download != null && download.isComplete();
   }
 
   void requestJoin(CallSignature call, boolean wasEvicted) {
     if (joinPoint == null) {
       joinPoint = call;
-      donor.send(new PeerMessage.JoinRequest(call.title(), call.hash(), wasEvicted));
+      leadDonor.send(new PeerMessage.JoinRequest(call.title(), call.hash(), wasEvicted));
+    }
+  }
+
+  private void handleNext(MemberInfo self) {
+    BulkMessage message = queued.remove();
+    queuedBytes -= message.size();
+    try {
+      handle(message, self);
+    } finally {
+      message.release();
     }
   }
 
   private void handle(BulkMessage message, MemberInfo self) {
     WireReader in = message.header();
     if (message.kind() == BulkMessage.Kind.TICKET && joinPoint != null) {
-      long finished = in.readLong();
-      int lastView = in.readInt();
-      Map<String, byte[]> ticket = new HashMap<>();
-      in.readList(() -> Map.entry(in.readText(), in.readBytes()))
-          .forEach(entry -> ticket.put(entry.getKey(), entry.getValue()));
-      transferableState.applyTicket(ticket);
-      sequencer.startAt(finished, lastView);
+      sequencer.startAt(in.readLong(), in.readInt());
+      state.applyTicket(in);
+      context.donorSelector().onJoined();
       hasTicket = true;
     } else if (message.kind() == BulkMessage.Kind.CALL_MISMATCH && joinPoint != null) {
       throw mismatch(joinPoint, self, CallSignature.decode(in.readBytes()));
-    } else if (message.kind() == BulkMessage.Kind.FAILURE) {
-      throw new GroupLostException(
-          "cannot join: " + donor.memberInfo + " cannot send the model, since " + in.readText());
     } else if (message.kind() != BulkMessage.Kind.TICKET_EXPIRED) {
       handleModelMessage(message, in.readText(), in, self);
     }
   }
 
   private void handleModelMessage(
-      BulkMessage message, String model, WireReader in, MemberInfo self) {
-    if (!transferableState.hasModel(model)) {
+      BulkMessage message, String name, WireReader in, MemberInfo self) {
+    SnapshotState model = state.model(name);
+    SnapshotDownload download = downloads.get(name);
+    if (model == null) {
       // The model's replica has been closed, and a new one with the same name must start from a new
       // snapshot.
       failed = true;
-    } else if (message.kind() == BulkMessage.Kind.MODEL_SIGNATURE) {
-      CallSignature signature = transferableState.describe(model);
+    } else if (message.kind() == BulkMessage.Kind.MANIFEST && download != null && !isLoaded(name)) {
       CallSignature theirs = CallSignature.decode(in.readBytes());
-      if (theirs.hash() != signature.hash()) {
-        throw mismatch(signature, self, theirs);
+      if (theirs.hash() != model.signature().hash()) {
+        throw mismatch(model.signature(), self, theirs);
       }
-    } else if (message.kind() == BulkMessage.Kind.SNAPSHOT) {
-      transferableState.load(model, message.payload());
-      loadedModels.add(model);
-    } else if (message.kind() == BulkMessage.Kind.REPLAY && loadedModels.contains(model)) {
-      transferableState.replay(model, in.readBytes(), RoundResult.read(in, message.payloads()));
+      List<SnapshotSlice> slices = in.readList(() -> SnapshotSlice.read(in));
+      download.begin(new SnapshotLoader(model, in.readBytes()), slices);
+    } else if (message.kind() == BulkMessage.Kind.REPLAY && isLoaded(name)) {
+      state.replay(name, in.readBytes(), RoundResult.read(in, message.payloads()));
       replays++;
     } else {
       throw new MalformedMessageException("sent a " + message.kind() + " out of turn");
@@ -157,18 +226,18 @@ final class JoinerProtocol {
   private MismatchException mismatch(CallSignature ours, MemberInfo self, CallSignature theirs) {
     return new MismatchException(
         "cannot join: "
-            + ours.describeDifference(self.toString(), donor.memberInfo.toString(), theirs));
+            + ours.describeDifference(self.toString(), leadDonor.memberInfo.toString(), theirs));
   }
 
   /** Describes what the joiner is waiting for, for an error message. */
   String describeWait() {
-    List<String> missing =
-        requestedModels.stream().filter(model -> !loadedModels.contains(model)).toList();
-    if (!missing.isEmpty()) {
-      return donor.memberInfo
-          + " has not sent \""
-          + missing.get(0)
-          + "\", which it does in that replica's next step";
+    for (String model : downloads.keySet()) {
+      if (!isLoaded(model)) {
+        return leadDonor.memberInfo
+            + " has not sent \""
+            + model
+            + "\", which it does in that replica's next step";
+      }
     }
     if (hasTicket) {
       return "the coordinator has not admitted this worker";

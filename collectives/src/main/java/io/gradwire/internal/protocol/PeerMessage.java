@@ -5,6 +5,7 @@ import io.gradwire.internal.exchange.RoundMessage;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
 import io.netty.buffer.ByteBuf;
+import java.util.List;
 
 /**
  * A control message between workers that belongs to no round. It has the header of {@link
@@ -17,9 +18,10 @@ import io.netty.buffer.ByteBuf;
  *  6 ConfirmRequest   view, round   | serial u64 | finishesJob bool |
  *  7 Confirmation                   | serial u64 |
  *  8 LeaveNotice      round
- *  9 ModelRequest                   | model text |
+ *  9 ModelRequest                   | model text | extraDonors list of u64 |
  * 10 JoinRequest                    | title text | signatureHash u64 | wasEvicted bool |
  * 11 HandoverAck                    | accepted bool |
+ * 13 SliceRequest     round         | joiner u64 | model text | donor u64 | start u32 | end u32 |
  * 14 TransferHeader   round         | description text |
  * 17 ReceiveReminder  round
  * 18 StepMismatch
@@ -54,8 +56,17 @@ sealed interface PeerMessage {
   /** The sender makes no more calls, and every member has confirmed this many rounds. */
   record LeaveNotice(long finishedRounds) implements PeerMessage {}
 
-  /** A joiner asks for a snapshot of a reducer's model, and for every result from then on. */
-  record ModelRequest(String model) implements PeerMessage {}
+  /**
+   * A joiner asks the lead donor for a snapshot of a reducer's model, and for every result from
+   * then on.
+   *
+   * @param extraDonors the incarnations of the members that should send slices of it
+   */
+  record ModelRequest(String model, List<Long> extraDonors) implements PeerMessage {}
+
+  /** The lead donor asks a member to send a joiner a slice of a model as it is in this round. */
+  record SliceRequest(long round, long joiner, String model, SnapshotSlice slice)
+      implements PeerMessage {}
 
   /**
    * A joiner has caught up, and waits for the group to reach a join point.
@@ -120,6 +131,11 @@ sealed interface PeerMessage {
       RoundMessage.writeHeader(out, 8, 0, 0, leaveNotice.finishedRounds);
     } else if (this instanceof ModelRequest modelRequest) {
       WireReader.writeText(RoundMessage.writeHeader(out, 9, 0, 0, 0), modelRequest.model);
+      WireReader.writeList(out, modelRequest.extraDonors, out::writeLongLE);
+    } else if (this instanceof SliceRequest request) {
+      RoundMessage.writeHeader(out, 13, 0, 0, request.round).writeLongLE(request.joiner);
+      WireReader.writeText(out, request.model);
+      request.slice.write(out);
     } else if (this instanceof JoinRequest joinRequest) {
       WireReader.writeText(RoundMessage.writeHeader(out, 10, 0, 0, 0), joinRequest.title);
       out.writeLongLE(joinRequest.signatureHash).writeBoolean(joinRequest.wasEvicted);
@@ -147,9 +163,10 @@ sealed interface PeerMessage {
       case 6 -> new ConfirmRequest(view, round, in.readLong(), in.readBoolean());
       case 7 -> new Confirmation(in.readLong());
       case 8 -> new LeaveNotice(round);
-      case 9 -> new ModelRequest(in.readText());
+      case 9 -> new ModelRequest(in.readText(), in.readList(in::readLong));
       case 10 -> new JoinRequest(in.readText(), in.readLong(), in.readBoolean());
       case 11 -> new HandoverAck(in.readBoolean());
+      case 13 -> new SliceRequest(round, in.readLong(), in.readText(), SnapshotSlice.read(in));
       case TRANSFER_HEADER -> new TransferHeader(round, in.readText());
       case 17 -> new ReceiveReminder(round);
       case 18 -> new StepMismatch();

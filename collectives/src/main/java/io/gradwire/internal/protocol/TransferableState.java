@@ -2,10 +2,13 @@ package io.gradwire.internal.protocol;
 
 import io.gradwire.MismatchException;
 import io.gradwire.compress.Frame;
-import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundResult;
+import io.gradwire.internal.snapshot.SnapshotState;
+import io.gradwire.internal.wire.WireReader;
+import io.netty.buffer.ByteBuf;
 import java.util.List;
 import java.util.Map;
+import org.jspecify.annotations.Nullable;
 
 /**
  * The state that the protocol moves between workers when one joins or leaves: the reducers, by
@@ -16,22 +19,13 @@ public interface TransferableState {
   /** Returns the reducers whose models must be brought up to date before this worker joins. */
   List<String> models();
 
-  boolean hasModel(String reducer);
+  /** Returns a reducer's model, or null if it has none or is not open. */
+  @Nullable SnapshotState model(String reducer);
 
   /** Whether the program would train some model for more epochs than the group does. */
   default boolean isLoopBehind() {
     return false;
   }
-
-  /** Returns the signature on which a joiner's model must agree with this one. */
-  CallSignature describe(String model);
-
-  /** Whether a snapshot can be made in this round. If not, the protocol asks again later. */
-  boolean canSnapshot(String model);
-
-  Frame snapshot(String model);
-
-  void load(String model, Frame snapshot);
 
   /** Returns a model's training position in the running round. */
   byte[] position(String model);
@@ -39,15 +33,15 @@ public interface TransferableState {
   /** Applies a result that a member got at the given position. */
   void replay(String model, byte[] position, RoundResult result);
 
-  /** Returns the join ticket: what a joiner needs to make the next call, by reducer. */
-  Map<String, byte[]> ticket();
+  /** Writes the join ticket: what a joiner needs to make the next call, by reducer. */
+  void writeTicket(ByteBuf out);
 
   /**
-   * Applies the donor's {@link #ticket}.
+   * Applies the lead donor's {@linkplain #writeTicket ticket}.
    *
    * @throws MismatchException if a model differs from the donor's after catching up
    */
-  void applyTicket(Map<String, byte[]> ticket);
+  void applyTicket(WireReader in);
 
   /** Drops the residuals, because the group has continued without this worker. */
   void dropResiduals();

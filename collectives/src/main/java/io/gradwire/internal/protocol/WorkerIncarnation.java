@@ -13,7 +13,6 @@ import io.gradwire.internal.membership.MemberInfo;
 import io.gradwire.internal.membership.MembershipView;
 import io.gradwire.internal.membership.ProtocolConfig;
 import io.gradwire.internal.mesh.LinkMesh;
-import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.ProtocolEnvironment;
 import io.gradwire.internal.wire.WireReader;
 import java.io.UncheckedIOException;
@@ -41,11 +40,12 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
   final LinkMesh mesh;
   final PointToPoint pointToPoint;
   final LeadingMemberTracker leaderTracker;
+  private final ProtocolContext context;
   private final ProtocolConfig config;
   private final ProtocolEnvironment environment;
   private final TransferableState transferableState;
   private final DonorProtocol donorProtocol;
-  private final FrameSpool spool = new FrameSpool();
+  private final SnapshotSender snapshotSender;
   private final PeerSet peers;
   private MemberInfo self;
   private @Nullable MembershipView latestView;
@@ -69,18 +69,15 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
 
   @SuppressWarnings("NullAway") // The membership does not call back during construction.
   WorkerIncarnation(
-      ProtocolConfig config,
-      ProtocolEnvironment environment,
-      TransferableState transferableState,
-      ExpectedJoiners expectedJoiners,
-      LeadingMemberTracker leaderTracker,
+      ProtocolContext context,
       CoordinatorClient.Factory membershipFactory,
       MemberInfo self,
       boolean mayFormGroup) {
-    this.config = config;
-    this.environment = environment;
-    this.transferableState = transferableState;
-    this.leaderTracker = leaderTracker;
+    this.context = context;
+    config = context.config();
+    environment = context.environment();
+    transferableState = context.state();
+    leaderTracker = context.leaderTracker();
     this.self = self;
     sequencer = new RoundSequencer(config.isElastic());
     commitBarrier = new CommitBarrier(sequencer);
@@ -89,15 +86,8 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
     mesh = new LinkMesh(self.incarnation(), environment, config.peerTimeoutNs());
     peers = new PeerSet(environment, mesh);
     membership = membershipFactory.join(self, mayFormGroup, this);
-    donorProtocol =
-        new DonorProtocol(
-            config,
-            environment,
-            transferableState,
-            spool,
-            sequencer,
-            expectedJoiners,
-            membership::isReachable);
+    snapshotSender = new SnapshotSender(context, sequencer, peers);
+    donorProtocol = new DonorProtocol(context, sequencer, snapshotSender, membership::isReachable);
   }
 
   MemberInfo self() {
@@ -148,7 +138,7 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
     peers.relink(
         self,
         member ? all : view.members(),
-        worker -> new RemotePeer(self, worker, mesh, environment, spool, this),
+        worker -> new RemotePeer(self, worker, mesh, environment, context.spool(), this),
         donorProtocol::removeJoiner);
     peers.applyWaitingList(view, waitingList);
     if (isNew) {
@@ -177,9 +167,9 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
       joinerProtocol =
           new JoinerProtocol(
               requireNonNull(peers.byIncarnation().get(view.oldestMember().incarnation())),
-              transferableState,
+              context,
               sequencer);
-    } else if (!view.contains(joinerProtocol.donor.memberInfo.incarnation())) {
+    } else if (!view.contains(joinerProtocol.leadDonor.memberInfo.incarnation())) {
       onEvicted("the member that it was catching up from has gone");
     }
   }
@@ -220,6 +210,8 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
       onLinkChange();
     } else if (message instanceof PeerMessage.StepMismatch) {
       pointToPoint.refuseSendsTo(from.memberInfo.rank());
+    } else if (message instanceof PeerMessage.SliceRequest request) {
+      snapshotSender.onSliceRequest(request);
     } else if (from.index < 0) {
       donorProtocol.onMessage(from, message);
     }
@@ -236,8 +228,8 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
               !leaving
                   && transferableState.acceptResiduals(
                       header.readText(), header.readLong(), message.payload())));
-    } else if (joinerProtocol != null && joinerProtocol.donor == from && !wasMember) {
-      joinerProtocol.receive(message);
+    } else if (joinerProtocol != null && !wasMember) {
+      joinerProtocol.receive(from, message);
     }
   }
 
@@ -312,8 +304,9 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
       if (joinerProtocol != null) {
         leaderTracker.requireUnfinishedJob(sequencer, transferableState);
       }
-      donorProtocol.sendSnapshots(roundInput);
+      donorProtocol.sendSnapshots(roundInput, false);
     }
+    snapshotSender.sendRequestedSlices();
     RoundResult finished = sequencer.advance(donorProtocol);
     if (finished != null) {
       result = finished;

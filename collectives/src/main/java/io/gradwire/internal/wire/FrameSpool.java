@@ -6,11 +6,11 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import java.io.IOException;
-import java.io.OutputStream;
 import java.io.UncheckedIOException;
 import java.nio.ByteBuffer;
 import java.util.Locale;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -49,11 +49,14 @@ public final class FrameSpool {
       return inFile(size);
     } catch (IOException e) {
       Runtime jvm = Runtime.getRuntime();
-      if (heapBytes.get() + size <= (jvm.maxMemory() - jvm.totalMemory() + jvm.freeMemory()) / 2) {
+      long spooled = heapBytes.get();
+      long freeBytes = jvm.maxMemory() - jvm.totalMemory() + jvm.freeMemory() + spooled;
+      if (spooled + size <= freeBytes / 2) {
         return onHeap(size);
       }
       throw SpoolFile.failure(
-          String.format(Locale.ROOT, "the heap has no room for %,d bytes, and ", size), e);
+          String.format(Locale.ROOT, "the heap has no room for %,d bytes, and ", spooled + size),
+          e);
     }
   }
 
@@ -99,12 +102,12 @@ public final class FrameSpool {
   public SpooledFrame copy(Frame source) {
     return fill(
         source.size(),
-        out -> {
-          byte[] buffer = new byte[(int) Math.min(source.size(), COPY_BYTES)];
-          for (long offset = 0; offset < source.size(); offset += buffer.length) {
-            int count = (int) Math.min(buffer.length, source.size() - offset);
-            source.read(offset, ByteBuffer.wrap(buffer, 0, count));
-            out.write(buffer, 0, count);
+        copy -> {
+          ByteBuffer buffer = ByteBuffer.allocate((int) Math.min(source.size(), COPY_BYTES));
+          for (long offset = 0; offset < source.size(); offset += COPY_BYTES) {
+            source.read(
+                offset, buffer.clear().limit((int) Math.min(COPY_BYTES, source.size() - offset)));
+            copy.write(offset, buffer.rewind());
           }
         });
   }
@@ -114,19 +117,26 @@ public final class FrameSpool {
    * #allocate}.
    */
   public SpooledFrame write(CheckpointWriter writer) {
-    return fill(writer.size(), writer::writeTo);
+    return fill(
+        writer.size(),
+        copy -> {
+          try {
+            writer.writeTo(copy.output());
+          } catch (IOException e) {
+            throw new UncheckedIOException(e);
+          }
+        });
   }
 
-  private SpooledFrame fill(long size, CheckpointWriter.ValueWriter writer) {
+  /** Allocates a frame and has it written, or releases it if that fails. See {@link #allocate}. */
+  public SpooledFrame fill(long size, Consumer<SpooledFrame> writer) {
     SpooledFrame frame = allocate(size);
-    try (OutputStream out = frame.output()) {
-      writer.writeTo(out);
-      SpooledFrame.retain(frame);
+    try {
+      writer.accept(frame);
       return frame;
-    } catch (IOException e) {
-      throw new UncheckedIOException(e);
-    } finally {
+    } catch (RuntimeException | Error e) {
       SpooledFrame.release(frame);
+      throw e;
     }
   }
 }

@@ -107,7 +107,7 @@ final class SpoolFile implements SpooledFrame.Storage {
             + folder()
             + " has failed ("
             + cause
-            + "); set java.io.tmpdir to a folder with room for five copies of the model",
+            + "); set java.io.tmpdir to a folder with room for two copies of the model",
         cause);
   }
 }

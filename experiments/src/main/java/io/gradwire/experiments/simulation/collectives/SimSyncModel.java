@@ -2,6 +2,7 @@ package io.gradwire.experiments.simulation.collectives;
 
 import static io.gradwire.experiments.invariants.InvariantViolation.check;
 
+import java.util.List;
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
@@ -19,6 +20,10 @@ import java.util.Arrays;
 final class SimSyncModel implements SimModel, ReplicatedState {
 
   private final float[] gradient = new float[GradientLedger.GRADIENT_LENGTH];
+
+  /** Each result's hash in turn replaces one value, so that a snapshot has pieces to spread. */
+  private final float[] history = new float[32];
+
   private long weights;
   private long steps;
 
@@ -45,19 +50,19 @@ final class SimSyncModel implements SimModel, ReplicatedState {
   }
 
   @Override
-  public void save(CheckpointWriter out) {
+  public void saveEntries(CheckpointWriter out) {
     out.put("model/weights", weights).put("replica/steps", steps);
   }
 
   @Override
-  public void load(CheckpointEntryReader in) {
+  public void loadEntries(CheckpointEntryReader in) {
     weights = in.number("model/weights");
     steps = in.number("replica/steps");
   }
 
   @Override
-  public long maxBytes() {
-    return 2 * CheckpointWriter.entryBytes("model/weights", Long.BYTES);
+  public List<Tensor> sharedTensors() {
+    return List.of(Tensor.wrap(history));
   }
 
   @Override
@@ -79,11 +84,11 @@ final class SimSyncModel implements SimModel, ReplicatedState {
   @Override
   public void apply(Round round) {
     weights = 1_000_003 * weights + Arrays.hashCode(gradient);
-    steps++;
+    history[(int) (steps++ % history.length)] = (short) weights;
   }
 
   @Override
   public long checksum() {
-    return weights;
+    return weights + Arrays.hashCode(history);
   }
 }

@@ -5,6 +5,8 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.group.AsyncCallExecutor;
+import io.gradwire.internal.snapshot.SnapshotLoader;
+import io.gradwire.internal.snapshot.SnapshotWriter;
 import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.SpooledFrame;
 import io.gradwire.server.internal.client.PushOutcome;
@@ -30,7 +32,6 @@ import org.slf4j.LoggerFactory;
 final class ServerJoinProtocol {
 
   private static final Logger LOG = LoggerFactory.getLogger(ServerJoinProtocol.class);
-  private static final String KIND = "served snapshot";
   private static final String STEPS = "snapshot/steps";
 
   /** A joiner at most this many rounds behind becomes a member, and the rounds then wait for it. */
@@ -68,6 +69,23 @@ final class ServerJoinProtocol {
     pausesRounds = dense;
   }
 
+  private final class StateWithSteps extends SyncReplicaState {
+    StateWithSteps() {
+      super(model);
+    }
+
+    @Override
+    public void saveEntries(CheckpointWriter out) {
+      super.saveEntries(out.put(STEPS, steps));
+    }
+
+    @Override
+    public void loadEntries(CheckpointEntryReader in) {
+      super.loadEntries(in);
+      steps = Math.max(0, in.number(STEPS));
+    }
+  }
+
   long version() {
     return version;
   }
@@ -93,11 +111,9 @@ final class ServerJoinProtocol {
         || (request == ServerReply.SnapshotRequest.IN_BACKGROUND && !donation.isDone())) {
       return;
     }
-    CheckpointWriter writer = new CheckpointWriter(KIND).put(STEPS, steps);
-    new SyncReplicaState(model).save(writer);
     Frame bytes;
     try {
-      bytes = spool.write(writer);
+      bytes = new SnapshotWriter(new StateWithSteps(), spool).whole();
     } catch (UncheckedIOException e) {
       LOG.warn(
           "Rank {} cannot send its model to a joining worker, since {}",
@@ -141,11 +157,12 @@ final class ServerJoinProtocol {
           tensor.call("join", session -> session.getBlob(PullSpec.NO_VERSION, pausesRounds));
       Frame bytes = snapshot.bytes();
       if (bytes != null) {
-        try (CheckpointEntryReader in =
-            CheckpointEntryReader.of(bytes, KIND, "a member's snapshot")) {
-          new SyncReplicaState(model).load(in);
-          setVersion(snapshot.version(), Math.max(0, in.number(STEPS)));
+        try {
+          SnapshotLoader.loadWhole(new StateWithSteps(), bytes);
+        } finally {
+          SpooledFrame.release(bytes);
         }
+        version = snapshot.version();
         return true;
       } else if (snapshot.status() == ServerReply.Status.NO_DONOR) {
         return false;

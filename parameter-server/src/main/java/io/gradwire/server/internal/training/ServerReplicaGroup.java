@@ -10,6 +10,10 @@ import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.internal.snapshot.SnapshotLoader;
+import io.gradwire.internal.snapshot.SnapshotWriter;
+import io.gradwire.internal.wire.FrameSpool;
+import io.gradwire.internal.wire.SpooledFrame;
 import io.gradwire.server.internal.client.OpenOptions;
 import io.gradwire.server.internal.client.PushArguments;
 import io.gradwire.server.internal.client.PushEncoder;
@@ -48,7 +52,6 @@ import org.slf4j.LoggerFactory;
 final class ServerReplicaGroup implements ReplicaGroup {
 
   private static final Logger LOG = LoggerFactory.getLogger(ServerReplicaGroup.class);
-  private static final String BROADCAST_ENTRY = "handout";
 
   /**
    * Marks residuals that are changes of the weights, which cannot be mixed with residuals of
@@ -204,9 +207,13 @@ final class ServerReplicaGroup implements ReplicaGroup {
   public boolean broadcast(Tensor data, int root) {
     long label = version;
     if (rank == root) {
-      Frame bytes = new CheckpointWriter(BROADCAST_ENTRY).put(BROADCAST_ENTRY, data).toFrame();
-      tensor.call(
-          "broadcast", session -> session.putBlob(label, false, bytes).thenApply(unused -> true));
+      Frame bytes = new SnapshotWriter(() -> List.of(data), new FrameSpool()).whole();
+      try {
+        tensor.call(
+            "broadcast", session -> session.putBlob(label, false, bytes).thenApply(unused -> true));
+      } finally {
+        SpooledFrame.release(bytes);
+      }
     }
     CallSignature call = CallSignature.of("broadcast");
     byte[] rootLabel =
@@ -223,9 +230,10 @@ final class ServerReplicaGroup implements ReplicaGroup {
   private boolean fetch(long label, Tensor target) {
     Frame bytes = tensor.call("broadcast", session -> session.getBlob(label, false)).bytes();
     if (bytes != null) {
-      try (CheckpointEntryReader in =
-          CheckpointEntryReader.of(bytes, BROADCAST_ENTRY, "another worker's tensor")) {
-        in.read(BROADCAST_ENTRY, target);
+      try {
+        SnapshotLoader.loadWhole(() -> List.of(target), bytes);
+      } finally {
+        SpooledFrame.release(bytes);
       }
     }
     return bytes != null;

@@ -14,6 +14,7 @@ import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
+import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -26,7 +27,6 @@ import org.jspecify.annotations.Nullable;
  */
 public final class LocalSgdState implements ReplicatedState {
 
-  private static final String OPTIMIZER = "model/optimizer";
   private static final String POSITION = "replica/position";
   private static final int EXCHANGES_BETWEEN_CHECKS = 16;
 
@@ -110,8 +110,6 @@ public final class LocalSgdState implements ReplicatedState {
   private final WorkerModel workerModel;
   private final CallSignature description;
 
-  private final long maxBytes;
-
   /** The position when the running background round began, or null if none is running. */
   private volatile @Nullable Position backgroundStart;
 
@@ -123,9 +121,6 @@ public final class LocalSgdState implements ReplicatedState {
     this.outerOptimizer = outerOptimizer;
     this.description = description;
     this.workerModel = workerModel;
-    CheckpointWriter writer = new CheckpointWriter("model");
-    save(writer);
-    maxBytes = writer.size() + RunLineage.MAX_BYTES;
   }
 
   /**
@@ -186,29 +181,42 @@ public final class LocalSgdState implements ReplicatedState {
   }
 
   @Override
-  public void save(CheckpointWriter out) {
+  public void saveEntries(CheckpointWriter out) {
     outerOptimizer.copyFrozenFrom(workerModel.weights());
-    outerOptimizer.save(out);
     workerModel.saveHyperparameters(out);
     workerModel.lineage().save(out);
-    out.put(OPTIMIZER, workerModel.optimizerState()).put(POSITION, position());
+    out.put(POSITION, position());
   }
 
   @Override
-  public void load(CheckpointEntryReader in) {
-    outerOptimizer.load(in);
+  public void loadEntries(CheckpointEntryReader in) {
     workerModel.setLineage(RunLineage.load(in));
     if (backgroundStart == null) {
       workerModel.loadHyperparameters(in);
-      in.read(OPTIMIZER, workerModel.optimizerState());
-      workerModel.onOverwritten();
     }
     setPosition(in.bytes(POSITION));
   }
 
+  /**
+   * The shared weights hold the statistics too. Their frozen parts differ only if a program has
+   * written to them since the last barrier, and then the joiner falls back to fewer donors.
+   */
   @Override
-  public long maxBytes() {
-    return maxBytes;
+  public List<Tensor> sharedTensors() {
+    return List.of(outerOptimizer.state());
+  }
+
+  /** Each worker's optimizer has followed its own batches. */
+  @Override
+  public List<Tensor> ownTensors() {
+    return backgroundStart == null ? List.of(workerModel.optimizerState()) : List.of();
+  }
+
+  @Override
+  public void onTensorsLoaded() {
+    if (backgroundStart == null) {
+      workerModel.onOverwritten();
+    }
   }
 
   @Override

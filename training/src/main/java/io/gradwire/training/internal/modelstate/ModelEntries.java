@@ -11,7 +11,7 @@ import java.util.Arrays;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
-/** Writes a model to the entries of a checkpoint or of a joiner's snapshot, and reads it back. */
+/** Writes a model to the entries of a checkpoint, and reads it back. */
 public final class ModelEntries {
   private static final String WEIGHTS = "model/weights/";
   private static final String OPTIMIZER = "model/optimizer";

@@ -10,12 +10,13 @@ import io.gradwire.training.internal.checkpoint.RunLineage;
 import io.gradwire.training.internal.modelstate.ModelState;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
+import java.util.List;
 
 /**
  * The state of a synchronous replica as it is transferred to joiners. The hyperparameters go with
  * the snapshot and with each position, since the members may change them while a joiner catches up.
  */
-public final class SyncReplicaState implements ReplicatedState {
+public class SyncReplicaState implements ReplicatedState {
 
   private final ModelState model;
 
@@ -29,24 +30,30 @@ public final class SyncReplicaState implements ReplicatedState {
   }
 
   @Override
-  public void save(CheckpointWriter out) {
-    model.entries().save(out);
+  public void saveEntries(CheckpointWriter out) {
+    model.entries().savePosition(out);
     model.lineage().save(out);
     model.hyperparameterTracker().saveForJoiner(out);
   }
 
   @Override
-  public void load(CheckpointEntryReader in) {
+  public void loadEntries(CheckpointEntryReader in) {
     model.hyperparameterTracker().loadAsJoiner(in);
-    model.entries().load(in);
+    model.entries().requireValidPosition(in);
+    model.entries().loadPosition(in);
     model.setLineage(RunLineage.load(in));
   }
 
+  /** Running statistics are shared too, since an adapter changes them only through the gradient. */
   @Override
-  public long maxBytes() {
-    CheckpointWriter writer = new CheckpointWriter("model");
-    save(writer);
-    return writer.size() + RunLineage.MAX_BYTES;
+  public List<Tensor> sharedTensors() {
+    model.adapter().refresh();
+    return List.of(model.weights(), model.optimizerState());
+  }
+
+  @Override
+  public void onTensorsLoaded() {
+    model.onOverwritten();
   }
 
   @Override

@@ -1,0 +1,157 @@
+package io.gradwire.internal.protocol;
+
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.RoundInput;
+import io.gradwire.internal.snapshot.SnapshotState;
+import io.gradwire.internal.snapshot.SnapshotWriter;
+import io.gradwire.internal.wire.WireReader;
+import io.gradwire.transport.internal.ErrorText;
+import java.io.UncheckedIOException;
+import java.util.ArrayList;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Sends a member's slices of snapshots to joiners, as the lead donor or as an extra one.
+ *
+ * <p>A model does not change while its reducer's round runs, and is then the same on all members.
+ * The lead donor sends each extra donor a {@link PeerMessage.SliceRequest} just before it opens
+ * such a round. Nobody can finish the round without that opening, which follows on the same stream,
+ * so all donors copy their slices from the same round with no further agreement.
+ */
+final class SnapshotSender {
+  private static final int MAX_SLICE_REQUESTS = 1024;
+
+  private final ProtocolContext context;
+  private final RoundSequencer sequencer;
+  private final PeerSet peers;
+  private final List<PeerMessage.SliceRequest> sliceRequests = new ArrayList<>();
+
+  SnapshotSender(ProtocolContext context, RoundSequencer sequencer, PeerSet peers) {
+    this.context = context;
+    this.sequencer = sequencer;
+    this.peers = peers;
+  }
+
+  /**
+   * Divides a snapshot's shared pieces among the extra donors that are still members, so that they
+   * and the lead donor have even shares, and asks them for their slices.
+   */
+  private List<SnapshotSlice> requestSlices(
+      RemotePeer joiner, PeerMessage.ModelRequest request, SnapshotWriter snapshot) {
+    List<RemotePeer> donors =
+        request.extraDonors().stream()
+            .map(peers.byIncarnation()::get)
+            .filter(peer -> peer != null && peer.index >= 0 && peer.lossReason() == null)
+            .limit(DonorSelector.MAX_DONORS - 1)
+            .toList();
+    int count = donors.size();
+    int delegated =
+        Math.min(snapshot.sharedPieceCount(), snapshot.pieceCount() * count / (count + 1));
+    List<SnapshotSlice> slices = new ArrayList<>();
+    for (int i = 0; i < count; i++) {
+      RemotePeer donor = donors.get(i);
+      SnapshotSlice slice =
+          new SnapshotSlice(
+              donor.memberInfo.incarnation(), delegated * i / count, delegated * (i + 1) / count);
+      slices.add(slice);
+      donor.send(
+          new PeerMessage.SliceRequest(
+              sequencer.finishedRounds(), joiner.memberInfo.incarnation(), request.model(), slice));
+    }
+    return slices;
+  }
+
+  /** Asks the extra donors for their slices, and queues the manifest and the remaining pieces. */
+  void sendAsLeadDonor(
+      RemotePeer joiner,
+      PeerMessage.ModelRequest request,
+      SnapshotState state,
+      SnapshotWriter snapshot) {
+    String model = request.model();
+    List<SnapshotSlice> slices = requestSlices(joiner, request, snapshot);
+    joiner.bulkStream.send(
+        BulkMessage.of(
+            BulkMessage.Kind.MANIFEST,
+            out -> {
+              WireReader.writeText(out, model);
+              WireReader.writeBytes(out, state.signature().encode());
+              WireReader.writeList(out, slices, slice -> slice.write(out));
+              WireReader.writeBytes(out, snapshot.manifest());
+            }));
+    int start = slices.isEmpty() ? 0 : slices.get(slices.size() - 1).end();
+    sendPieces(joiner, model, snapshot, start, snapshot.pieceCount());
+  }
+
+  /** Returns the manifest for a reducer that has no model here, which matches no joiner's. */
+  static BulkMessage noModel(String reducer) {
+    return BulkMessage.of(
+        BulkMessage.Kind.MANIFEST,
+        out -> {
+          WireReader.writeText(out, reducer);
+          WireReader.writeBytes(out, CallSignature.of("reduce, without a replica").encode());
+        });
+  }
+
+  private static void sendPieces(
+      RemotePeer joiner, String model, SnapshotWriter snapshot, int start, int end) {
+    for (int i = start; i < end; i++) {
+      int index = i;
+      joiner.bulkStream.send(
+          BulkMessage.of(
+              BulkMessage.Kind.PIECE,
+              out -> {
+                WireReader.writeText(out, model);
+                out.writeIntLE(index);
+              },
+              List.of(snapshot.piece(index))));
+    }
+  }
+
+  /** A request beyond the limit is dropped, which its joiner takes for a stalled donor. */
+  void onSliceRequest(PeerMessage.SliceRequest request) {
+    if (sliceRequests.size() < MAX_SLICE_REQUESTS) {
+      sliceRequests.add(request);
+    }
+  }
+
+  /** As an extra donor, answers the requests whose round is running or has passed. */
+  void sendRequestedSlices() {
+    if (sliceRequests.isEmpty()) {
+      return;
+    }
+    RoundInput running = sequencer.roundInput();
+    long begunRounds = sequencer.finishedRounds() + (running == null ? 0 : 1);
+    List<PeerMessage.SliceRequest> due =
+        sliceRequests.stream().filter(request -> request.round() < begunRounds).toList();
+    sliceRequests.removeAll(due);
+    String model = due.isEmpty() || running == null ? null : running.reducerName();
+    SnapshotState state = model == null ? null : context.state().model(model);
+    try (SnapshotWriter snapshot =
+        state == null ? null : new SnapshotWriter(state, context.spool())) {
+      for (PeerMessage.SliceRequest request : due) {
+        RemotePeer joiner = peers.byIncarnation().get(request.joiner());
+        boolean inTime =
+            request.round() == sequencer.finishedRounds() && request.model().equals(model);
+        if (joiner != null && joiner.index < 0) {
+          sendSlice(joiner, request, inTime ? snapshot : null);
+        }
+      }
+    }
+  }
+
+  /** A view change can finish a round before its request arrives. */
+  private static void sendSlice(
+      RemotePeer joiner, PeerMessage.SliceRequest request, @Nullable SnapshotWriter snapshot) {
+    SnapshotSlice slice = request.slice();
+    if (snapshot == null || slice.end() > snapshot.sharedPieceCount()) {
+      joiner.bulkStream.endWith(BulkMessage.failure("it does not have that round's model"));
+      return;
+    }
+    try {
+      sendPieces(joiner, request.model(), snapshot, slice.start(), slice.end());
+    } catch (UncheckedIOException | OutOfMemoryError e) {
+      joiner.bulkStream.endWith(BulkMessage.failure(ErrorText.reason(e)));
+    }
+  }
+}
