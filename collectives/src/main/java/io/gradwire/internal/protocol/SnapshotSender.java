@@ -33,10 +33,7 @@ final class SnapshotSender {
     this.peers = peers;
   }
 
-  /**
-   * Divides a snapshot's shared pieces among the extra donors that are still members, so that they
-   * and the lead donor have even shares, and asks them for their slices.
-   */
+  /** Asks the extra donors that are still members for their slices, and returns those. */
   private List<SnapshotSlice> requestSlices(
       RemotePeer joiner, PeerMessage.ModelRequest request, SnapshotWriter snapshot) {
     List<RemotePeer> donors =
@@ -45,19 +42,18 @@ final class SnapshotSender {
             .filter(peer -> peer != null && peer.index >= 0 && peer.lossReason() == null)
             .limit(DonorSelector.MAX_DONORS - 1)
             .toList();
-    int count = donors.size();
-    int delegated =
-        Math.min(snapshot.sharedPieceCount(), snapshot.pieceCount() * count / (count + 1));
     List<SnapshotSlice> slices = new ArrayList<>();
-    for (int i = 0; i < count; i++) {
-      RemotePeer donor = donors.get(i);
-      SnapshotSlice slice =
-          new SnapshotSlice(
-              donor.memberInfo.incarnation(), delegated * i / count, delegated * (i + 1) / count);
-      slices.add(slice);
-      donor.send(
-          new PeerMessage.SliceRequest(
-              sequencer.finishedRounds(), joiner.memberInfo.incarnation(), request.model(), slice));
+    int start = 0;
+    for (int i = 0; i < donors.size(); i++) {
+      int end = snapshot.sliceStart(i + 1, donors.size() + 1);
+      SnapshotSlice slice = new SnapshotSlice(donors.get(i).memberInfo.incarnation(), start, end);
+      if (start < end) {
+        slices.add(slice);
+        long round = sequencer.finishedRounds();
+        long to = joiner.memberInfo.incarnation();
+        donors.get(i).send(new PeerMessage.SliceRequest(round, to, request.model(), slice));
+      }
+      start = end;
     }
     return slices;
   }

@@ -45,6 +45,20 @@ public final class SnapshotWriter implements AutoCloseable {
     return pieces.sharedCount;
   }
 
+  /**
+   * Returns the piece at which a donor's slice starts, if the pieces are divided so that all donors
+   * send about as many bytes. The last donor's slice has every piece that is not shared.
+   */
+  public int sliceStart(int donor, int donors) {
+    long evenShare = (pieces.sharedBytes + pieces.ownBytes) / donors;
+    long bytesLeft = donor * Math.min(evenShare, pieces.sharedBytes / Math.max(1, donors - 1));
+    int start = 0;
+    while (start < pieces.sharedCount && bytesLeft > 0) {
+      bytesLeft -= pieces.size(start++);
+    }
+    return start;
+  }
+
   /** Returns the manifest. A worker that sends it must call this before {@link #piece}. */
   public byte[] manifest() {
     if (manifest == null) {

@@ -2,7 +2,6 @@ package io.gradwire.experiments.simulation.collectives;
 
 import static io.gradwire.experiments.invariants.InvariantViolation.check;
 
-import java.util.List;
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
@@ -12,6 +11,7 @@ import io.gradwire.internal.call.ReplicatedState;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.wire.WireReader;
 import java.util.Arrays;
+import java.util.List;
 
 /**
  * The model of a simulated worker in synchronous training. Its weights are a hash of every result
