@@ -28,7 +28,7 @@ final class MarkerTensor {
 
   MarkerTensor(ServerScenario scenario) {
     servers = scenario.servers();
-    weightCount = scenario.large() ? ServerReply.Values.MAX_LENGTH + 500 : 200;
+    weightCount = scenario.large() ? ServerReply.Attachment.MAX_VALUES + 500 : 200;
     // Use statistics, which optimizers do not scale. A round averages them under every rule, so sum
     // needs dense parts.
     Layout.Kind slots =

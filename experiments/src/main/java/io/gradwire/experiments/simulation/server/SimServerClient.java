@@ -169,8 +169,8 @@ abstract class SimServerClient implements SimProcess.Program {
     boolean isNotice =
         message.getByte(message.readerIndex()) != ChunkedMessage.CONTINUATION
             && ServerReply.read(new WireReader(message.duplicate()))
-                instanceof ServerReply.Attachment attachment
-            && attachment.kind() == ServerReply.AttachmentKind.NOTICE;
+                instanceof ServerReply.Answer answer
+            && answer.status() == ServerReply.Status.WAITING;
     if (!isNotice) {
       onProgress();
     }

@@ -14,9 +14,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.SplittableRandom;
 import java.util.TreeMap;
-import java.util.function.BiConsumer;
-import java.util.function.Function;
-import java.util.function.Supplier;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -95,19 +93,16 @@ final class SimServerDisk {
     }
 
     @Override
-    public <T> T replay(
-        Function<CheckpointEntryReader, T> snapshot, BiConsumer<T, CheckpointEntryReader> record) {
-      T state =
-          snapshot.apply(CheckpointEntryReader.of(requireNonNull(files.snapshot), SNAPSHOT, name));
-      files.log.forEach(
-          bytes -> record.accept(state, CheckpointEntryReader.of(bytes, RECORD, name)));
-      return state;
+    public void replay(
+        Consumer<CheckpointEntryReader> snapshot, Consumer<CheckpointEntryReader> record) {
+      snapshot.accept(CheckpointEntryReader.of(requireNonNull(files.snapshot), SNAPSHOT, name));
+      files.log.forEach(bytes -> record.accept(CheckpointEntryReader.of(bytes, RECORD, name)));
     }
 
     @Override
-    public void append(Supplier<CheckpointWriter> record) {
+    public void append(CheckpointWriter record) {
       check(files.log.size() < MAX_RECORDS, "a server writes records without end");
-      write(() -> files.log.add(record.get().toFrame()));
+      write(() -> files.log.add(record.toFrame()));
     }
 
     @Override
@@ -123,8 +118,8 @@ final class SimServerDisk {
     }
 
     @Override
-    public void writeSnapshot(Supplier<CheckpointWriter> state) {
-      write(() -> files.snapshot = state.get().toFrame());
+    public void writeSnapshot(CheckpointWriter state) {
+      write(() -> files.snapshot = state.toFrame());
       write(
           () -> {
             files.log.clear();

@@ -39,11 +39,7 @@ final class SimSyncReplica extends SimServerWorker {
 
   @Override
   void onOpened() {
-    if (session.hadActiveMembers()) {
-      fetchSnapshot();
-    } else {
-      joinAtStart();
-    }
+    joinAtStart();
   }
 
   private void joinAtStart() {

@@ -1,5 +1,6 @@
 package io.gradwire.server.internal.client;
 
+import static io.gradwire.server.internal.client.ServerLinks.onEach;
 import static java.util.Objects.requireNonNull;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 
@@ -7,21 +8,23 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.wire.ChunkedMessage;
+import io.gradwire.server.internal.client.ServerLink.Outcome;
 import io.gradwire.server.internal.wire.ClientRequest;
 import io.gradwire.server.internal.wire.MessageBodies;
 import io.gradwire.server.internal.wire.PullSpec;
-import io.gradwire.server.internal.wire.PushMetadata;
 import io.gradwire.server.internal.wire.RoundSummary;
-import io.gradwire.server.internal.wire.ServerReply;
+import io.gradwire.server.internal.wire.ServerReply.Answer;
+import io.gradwire.server.internal.wire.ServerReply.Status;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
-import java.util.Optional;
+import java.util.SortedMap;
 import java.util.TreeMap;
 import java.util.concurrent.CompletableFuture;
-import java.util.function.LongSupplier;
-import java.util.stream.IntStream;
+import java.util.function.Supplier;
+import java.util.stream.Stream;
 
 /**
  * One push of a {@link TensorSession} in progress. It encodes and sends a frame to each server,
@@ -30,48 +33,44 @@ import java.util.stream.IntStream;
 final class PendingPush {
   private final TensorSession session;
   private final ServerLinks links;
-  private final LongSupplier stopwatch;
   private final PushArguments arguments;
   private final long startNs;
   private final long sentBefore;
   private final long receivedBefore;
   private final long decodedBefore;
   private final RoundContribution contribution;
-  private final int serverCount;
+  private final List<ServerLink> targets;
   private final List<Frame> frames = new ArrayList<>();
 
-  /** The answers of the servers that have applied the push, by server index. */
-  private final Map<Integer, ServerReply.Answer> appliedAnswers = new TreeMap<>();
+  /** The push's staleness on each server that has applied it, or -1 where it was left out. */
+  private final Map<Integer, Long> stalenessByServer = new TreeMap<>();
 
-  private final Map<Integer, RoundSummary> summaries = new TreeMap<>();
+  private final SortedMap<Integer, RoundSummary> summaries = new TreeMap<>();
   private long encodeNs;
 
   PendingPush(TensorSession session, PushArguments arguments) {
     this.session = session;
+    this.arguments = arguments;
     links = session.links;
-    stopwatch = session.stopwatch;
-    startNs = stopwatch.getAsLong();
+    startNs = session.stopwatch.getAsLong();
     sentBefore = links.sum(link -> link.bytesSent);
     receivedBefore = links.sum(link -> link.bytesReceived);
-    decodedBefore = session.decodeNs();
-    this.arguments = arguments;
+    decodedBefore = links.sum(link -> link.receiver().decodeNs);
     contribution = session.encoder().prepare(arguments.gradient(), arguments.weight());
-    serverCount =
-        arguments.metadata().isBarrier() ? session.membershipServerCount() : links.count();
-    encodeNs = stopwatch.getAsLong() - startNs;
+    targets = arguments.metadata().isBarrier() ? session.membershipLinks() : links.all;
+    encodeNs = session.stopwatch.getAsLong() - startNs;
   }
 
   CompletableFuture<PushOutcome> send() {
     long serial = ++session.pushSerial;
-    List<CompletableFuture<ServerLink.Outcome>> sent =
-        IntStream.range(0, serverCount).mapToObj(this::sendTo).toList();
+    List<CompletableFuture<Outcome>> sent = targets.stream().map(this::sendTo).toList();
     CompletableFuture<?> confirmed =
-        session.descriptor().consistency().isBounded() && links.count() > 1
-            ? ServerLinks.forEachServer(serverCount - 1, i -> sent.get(i + 1))
-                .thenRun(() -> links.get(0).confirm(serial))
+        session.descriptor().consistency().isBounded() && !links.others.isEmpty()
+            ? onEach(targets.subList(1, targets.size()), link -> sent.get(link.index))
+                .thenRun(() -> links.first.confirm(serial))
             : completedFuture(true);
     return confirmed
-        .thenCompose(unused -> ServerLinks.forEachServer(serverCount, sent::get))
+        .thenCompose(unused -> onEach(targets, link -> sent.get(link.index)))
         .thenCompose(this::onAllAnswers);
   }
 
@@ -81,129 +80,110 @@ final class PendingPush {
    */
   private Frame frame(int index) {
     if (index == frames.size()) {
-      long beforeNs = stopwatch.getAsLong();
+      long beforeNs = session.stopwatch.getAsLong();
       frames.add(
           contribution.contributes()
               ? session.encoder().encode(index, requireNonNull(arguments.gradient()))
               : MessageBodies.NONE);
-      encodeNs += stopwatch.getAsLong() - beforeNs;
+      encodeNs += session.stopwatch.getAsLong() - beforeNs;
     }
     return frames.get(index);
   }
 
-  private CompletableFuture<ServerLink.Outcome> sendTo(int index) {
-    boolean alreadyApplied = appliedAnswers.containsKey(index);
-    Frame body = alreadyApplied ? MessageBodies.NONE : frame(index);
-    PushMetadata metadata =
-        index == 0
-            ? arguments.metadata()
-            : new PushMetadata(
-                arguments.metadata().isBarrier(),
-                arguments.metadata().signature(),
-                PushMetadata.NONE.note());
-    long clock = session.isSync() ? session.clock : session.baseVersions[index];
-    PullReceiver receiver = session.receivers.get(index);
-    session.versionsBeforePush[index] = links.get(index).seenVersion;
-    return links
-        .sendRequest(
-            index,
-            () ->
-                new ChunkedMessage(
-                    new ClientRequest.Push(
-                            session.pushSerial,
-                            clock,
-                            alreadyApplied ? RoundContribution.NOTHING : contribution,
-                            arguments.rate(),
-                            metadata,
-                            arguments.out() == null ? PullSpec.NOTHING : receiver.pullSpec())
-                        ::write,
-                    body))
-        .thenCompose(
-            outcome -> {
-              session.versionsBeforePush[index] = PullSpec.NO_VERSION;
-              if (outcome.hasStatus(ServerReply.Status.DROPPED)) {
-                // Register again at once. Otherwise another server's round could wait for a joiner,
-                // which itself waits on this server for an active member.
-                return links
-                    .sendRequest(
-                        index, new ClientRequest.Register(true, session.clock), MessageBodies.NONE)
-                    .thenApply(unused -> outcome);
-              }
-              if (!alreadyApplied) {
-                appliedAnswers.put(index, outcome.answer());
-                receiver.pushSummary().ifPresent(summary -> summaries.put(index, summary));
-              }
-              session.baseVersions[index] += outcome.answer().number() < 0 ? 0 : 1;
-              if (arguments.out() != null) {
-                session.finishPull(index, outcome.answer());
-              }
-              return completedFuture(outcome);
-            });
+  private CompletableFuture<Outcome> sendTo(ServerLink link) {
+    boolean alreadyApplied = stalenessByServer.containsKey(link.index);
+    Frame body = alreadyApplied ? MessageBodies.NONE : frame(link.index);
+    long clock = session.isSync() ? session.clock : link.baseVersion;
+    link.versionBeforePush = link.seenVersion;
+    Supplier<ChunkedMessage> request =
+        () ->
+            new ClientRequest.Push(
+                    session.pushSerial,
+                    clock,
+                    alreadyApplied ? RoundContribution.NOTHING : contribution,
+                    arguments.rate(),
+                    link.index == 0 ? arguments.metadata() : arguments.metadata().withoutNote(),
+                    arguments.out() == null ? PullSpec.NOTHING : link.receiver().pullSpec())
+                .toMessage(body);
+    return link.send(request).thenCompose(outcome -> onAnswer(link, outcome));
   }
 
-  private CompletableFuture<PushOutcome> onAllAnswers(List<ServerLink.Outcome> outcomes) {
+  private CompletableFuture<Outcome> onAnswer(ServerLink link, Outcome outcome) {
+    link.versionBeforePush = PullSpec.NO_VERSION;
+    if (outcome.hasStatus(Status.DROPPED)) {
+      // Register again at once. Otherwise another server's round could wait for a joiner, which
+      // itself waits on this server for an active member.
+      return link.send(new ClientRequest.Register(true, session.clock))
+          .thenApply(unused -> outcome);
+    }
+    long staleness = outcome.answer().number();
+    if (stalenessByServer.putIfAbsent(link.index, staleness) == null) {
+      link.receiver().pushSummary().ifPresent(summary -> summaries.put(link.index, summary));
+    }
+    link.baseVersion += staleness < 0 ? 0 : 1;
+    if (arguments.out() != null) {
+      link.finishPull(outcome.answer());
+    }
+    return completedFuture(outcome);
+  }
+
+  private CompletableFuture<PushOutcome> onAllAnswers(List<Outcome> outcomes) {
     if (!session.isSync()) {
       return completedFuture(finish(outcomes));
-    }
-    if (TensorSession.areAllAtVersion(outcomes, session.clock + 1)) {
+    } else if (TensorSession.areAllAtVersion(outcomes, session.clock + 1)) {
       session.clock++;
       return completedFuture(finish(outcomes));
-    }
-    if (!arguments.retriesIfDropped()) {
-      String reason =
-          outcomes.stream()
-              .map(ServerLink.Outcome::detail)
-              .max(Comparator.comparingInt(String::length))
-              .orElse("");
-      return completedFuture(
-          PushOutcome.of(reason, session.clock, PushOutcome.Participation.of(List.of()), Map.of()));
+    } else if (!arguments.retriesIfDropped()) {
+      Stream<String> reasons = outcomes.stream().map(Outcome::detail);
+      String reason = reasons.max(Comparator.comparingInt(String::length)).orElseThrow();
+      return completedFuture(PushOutcome.withoutCosts(reason, session.clock, new TreeMap<>()));
     }
     return session
         .register(true)
         .thenCompose(
             unused ->
-                appliedAnswers.size() < serverCount
+                stalenessByServer.size() < targets.size()
                     ? send()
                     : session.fetch(arguments.out() != null).thenApply(this::finish));
   }
 
-  private PushOutcome finish(List<ServerLink.Outcome> outcomes) {
+  /** Describes a push that was applied as a separate update, outside any round. */
+  private RoundSummary summarizeAlone(boolean usable) {
+    RoundContribution applied =
+        contribution.contributes() && !usable ? RoundContribution.NOT_FINITE : contribution;
+    RoundSummary.Participant self =
+        new RoundSummary.Participant(session.config.rank(), applied.status(), false, new byte[0]);
+    return new RoundSummary(List.of(self), applied.weight());
+  }
+
+  private PushOutcome finish(List<Outcome> outcomes) {
     Tensor out = arguments.out();
     if (out != null) {
       session.copyTo(out);
     }
-    boolean usable = appliedAnswers.values().stream().anyMatch(answer -> answer.number() >= 0);
+    long staleness = stalenessByServer.values().stream().reduce(-1L, Math::max);
     PushOutcome.Participation participation =
-        summaries.isEmpty()
-            ? PushOutcome.Participation.ofSinglePush(
-                session.config.rank(),
-                contribution.contributes() && !usable
-                    ? RoundContribution.Status.NOT_FINITE
-                    : contribution.status(),
-                contribution.weight())
-            : PushOutcome.Participation.of(List.copyOf(summaries.values()));
+        PushOutcome.Participation.of(
+            summaries.isEmpty() ? List.of(summarizeAlone(staleness >= 0)) : summaries.values());
     if (!participation.contributors().isEmpty()) {
       session.encoder().advanceStep(contribution);
     }
-    ServerReply.Answer first = outcomes.get(0).answer();
-    long decodeNs = session.decodeNs() - decodedBefore;
+    Answer first = outcomes.get(0).answer();
+    long decodeNs = links.sum(link -> link.receiver().decodeNs) - decodedBefore;
     return new PushOutcome(
         null,
         first.version(),
         first.updates(),
         participation,
-        PushOutcome.notesIn(Optional.ofNullable(summaries.get(0))),
-        Math.max(
-            0,
-            appliedAnswers.values().stream().mapToLong(ServerReply.Answer::number).max().orElse(0)),
+        PushOutcome.notesIn(summaries.get(0)),
+        Math.max(0, staleness),
         first.lead(),
         first.snapshotRequest(),
-        new PushOutcome.Costs(
-            links.sum(link -> link.bytesSent) - sentBefore,
-            links.sum(link -> link.bytesReceived) - receivedBefore,
-            frames.stream().mapToLong(Frame::size).sum(),
-            encodeNs,
-            stopwatch.getAsLong() - startNs - encodeNs - decodeNs,
-            decodeNs));
+        links.sum(link -> link.bytesSent) - sentBefore,
+        links.sum(link -> link.bytesReceived) - receivedBefore,
+        frames.stream().mapToLong(Frame::size).sum(),
+        Duration.ofNanos(encodeNs),
+        Duration.ofNanos(session.stopwatch.getAsLong() - startNs - encodeNs - decodeNs),
+        Duration.ofNanos(decodeNs));
   }
 }

@@ -15,7 +15,9 @@ import io.gradwire.server.internal.config.ShardRange;
 import io.gradwire.server.internal.config.TensorDescriptor;
 import io.gradwire.server.internal.wire.PullSpec;
 import io.gradwire.server.internal.wire.RoundSummary;
-import io.gradwire.server.internal.wire.ServerReply;
+import io.gradwire.server.internal.wire.ServerReply.Answer;
+import io.gradwire.server.internal.wire.ServerReply.Attachment;
+import io.gradwire.server.internal.wire.ServerReply.AttachmentKind;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -31,10 +33,11 @@ import org.jspecify.annotations.Nullable;
  * {@linkplain TensorDescriptor#isAveragingOnly averaging-only} tensor it keeps the frames of the
  * requested rounds.
  */
-final class PullReceiver implements ServerLink.BodySink {
+final class PullReceiver {
   private final TensorDescriptor descriptor;
-  private final ShardRange range;
+  final ShardRange range;
   private final Kernels kernels;
+  private final LongSupplier stopwatch;
   private final StatefulCodec codec;
   private final Map<Long, PagedFrame> roundFrames = new HashMap<>();
   private final Map<Long, byte[]> summaries = new HashMap<>();
@@ -52,8 +55,6 @@ final class PullReceiver implements ServerLink.BodySink {
   private boolean isExactVersion;
 
   long decodeNs;
-
-  private final LongSupplier stopwatch;
 
   PullReceiver(
       TensorDescriptor descriptor,
@@ -77,8 +78,8 @@ final class PullReceiver implements ServerLink.BodySink {
         heldVersion);
   }
 
-  @Override
-  public void begin() {
+  /** Called each time that a request is sent or resent. */
+  void beginReply() {
     roundFrames.values().stream().findAny().ifPresent(frame -> spare = frame);
     roundFrames.clear();
     summaries.clear();
@@ -88,46 +89,39 @@ final class PullReceiver implements ServerLink.BodySink {
     filledLength = 0;
   }
 
-  @Override
-  public PagedFrame allocateBody(ServerReply header, long size) {
-    ServerReply.AttachmentKind kind =
-        header instanceof ServerReply.Attachment attachment ? attachment.kind() : null;
+  /** Returns a buffer for an attachment, or throws if the server sends more than it may. */
+  PagedFrame allocateBody(AttachmentKind kind, long size) {
     long maxBytes =
-        kind == null
-            ? Float.BYTES * ServerReply.Values.MAX_LENGTH
-            : switch (kind) {
-              case DELTA -> codec.maxFrameBytes(0);
-              case BLOB -> ShardRange.maxBlobBytes(descriptor.layout());
-              default -> RoundSummary.MAX_BYTES;
-            };
-    if (size > maxBytes
-        || keptBytes
-            > range.maxDeltaLogBytes() + codec.maxFrameBytes(0) + 2L * RoundSummary.MAX_BYTES) {
+        switch (kind) {
+          case VALUES -> Float.BYTES * Attachment.MAX_VALUES;
+          case DELTA -> codec.maxFrameBytes(0);
+          case SUMMARY -> RoundSummary.MAX_BYTES;
+          case BLOB -> descriptor.maxBlobBytes();
+        };
+    long maxKept = range.maxDeltaLogBytes() + codec.maxFrameBytes(0) + 2L * RoundSummary.MAX_BYTES;
+    if (size > maxBytes || keptBytes > maxKept) {
       throw new MalformedMessageException("sent more data than the tensor's size allows");
     }
     PagedFrame frame =
-        kind == null || kind == ServerReply.AttachmentKind.DELTA ? spare : new PagedFrame();
+        kind == AttachmentKind.VALUES || kind == AttachmentKind.DELTA ? spare : new PagedFrame();
     frame.resizeKeepingCapacity(size);
     return frame;
   }
 
-  @Override
-  public void acceptBody(ServerReply header, PagedFrame body) {
+  void accept(Attachment header, PagedFrame body) {
     long startNs = stopwatch.getAsLong();
-    if (header instanceof ServerReply.Values values) {
-      overwrite(values, body);
-    } else if (header instanceof ServerReply.Attachment attachment
-        && attachment.kind() == ServerReply.AttachmentKind.DELTA
-        && !descriptor.isAveragingOnly()) {
-      applyDelta(attachment.version(), body);
-    } else if (header instanceof ServerReply.Attachment attachment) {
+    if (header.kind() == AttachmentKind.VALUES) {
+      overwrite(header, body);
+    } else if (header.kind() == AttachmentKind.DELTA && !descriptor.isAveragingOnly()) {
+      applyDelta(header.version(), body);
+    } else {
       keptBytes += Long.SIZE + body.size();
-      switch (attachment.kind()) {
+      switch (header.kind()) {
         case DELTA -> {
-          roundFrames.put(attachment.version(), body);
+          roundFrames.put(header.version(), body);
           spare = new PagedFrame();
         }
-        case SUMMARY -> summaries.put(attachment.version(), body.toByteArray());
+        case SUMMARY -> summaries.put(header.version(), body.toByteArray());
         default -> blob = body;
       }
     }
@@ -141,7 +135,7 @@ final class PullReceiver implements ServerLink.BodySink {
     return localCopy;
   }
 
-  private void overwrite(ServerReply.Values values, PagedFrame body) {
+  private void overwrite(Attachment values, PagedFrame body) {
     long length = body.size() / Float.BYTES;
     if (values.offset() == 0) {
       versionOffsets.clear();
@@ -178,8 +172,7 @@ final class PullReceiver implements ServerLink.BodySink {
     heldVersion = versionOffsets.isEmpty() ? version : heldVersion;
   }
 
-  /** Records the version that the local copy has after a complete reply. */
-  void finishPull(ServerReply.Answer answer) {
+  void finishPull(Answer answer) {
     heldVersion = answer.version();
     isExactVersion = answer.flag();
   }
@@ -223,9 +216,5 @@ final class PullReceiver implements ServerLink.BodySink {
 
   void close() {
     codec.close();
-    begin();
-    spare = new PagedFrame();
-    localCopy = null;
-    delta = null;
   }
 }

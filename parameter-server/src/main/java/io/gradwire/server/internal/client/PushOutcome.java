@@ -1,14 +1,15 @@
 package io.gradwire.server.internal.client;
 
-import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.server.Receipt;
 import io.gradwire.server.internal.wire.RoundSummary;
-import io.gradwire.server.internal.wire.ServerReply;
+import io.gradwire.server.internal.wire.ServerReply.SnapshotRequest;
 import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Collection;
 import java.util.Collections;
 import java.util.List;
 import java.util.Map;
-import java.util.Optional;
+import java.util.SortedMap;
 import java.util.TreeMap;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
@@ -29,8 +30,13 @@ public record PushOutcome(
     Map<Integer, byte[]> notes,
     long staleness,
     int lead,
-    ServerReply.SnapshotRequest snapshotRequest,
-    Costs costs)
+    SnapshotRequest snapshotRequest,
+    long bytesSent,
+    long bytesReceived,
+    long frameBytes,
+    Duration encodeTime,
+    Duration wireTime,
+    Duration decodeTime)
     implements Receipt {
   /**
    * Who took part in a round, merged over all servers. A worker that died during its push may have
@@ -41,8 +47,27 @@ public record PushOutcome(
       List<Integer> joined,
       Map<Integer, Reason> leftOut,
       double totalWeight) {
-    public static Participation of(List<RoundSummary> summaries) {
+    static Participation of(Collection<RoundSummary> summaries) {
       List<Integer> contributors = List.of();
+      Map<Integer, Reason> leftOut = new TreeMap<>();
+      double total = 0;
+      for (RoundSummary summary : summaries) {
+        List<Integer> here = new ArrayList<>();
+        for (RoundSummary.Participant participant : summary.participants()) {
+          switch (participant.status()) {
+            case CONTRIBUTES -> here.add(participant.rank());
+            case NO_WEIGHT -> leftOut.putIfAbsent(participant.rank(), Reason.NO_WEIGHT);
+            case NOT_FINITE -> leftOut.put(participant.rank(), Reason.NOT_FINITE);
+            case STALE -> leftOut.put(participant.rank(), Reason.STALE);
+          }
+        }
+        contributors =
+            contributors.isEmpty() || here.equals(contributors)
+                ? List.copyOf(here)
+                : Stream.concat(contributors.stream(), here.stream()).distinct().sorted().toList();
+        total = Math.max(total, summary.totalWeight());
+      }
+      contributors.forEach(leftOut::remove);
       // Only the first server can distinguish an initial member from a joiner.
       List<Integer> joined =
           summaries.stream()
@@ -52,82 +77,35 @@ public record PushOutcome(
               .map(RoundSummary.Participant::rank)
               .distinct()
               .toList();
-      Map<Integer, Reason> leftOut = new TreeMap<>();
-      double total = 0;
-      for (RoundSummary summary : summaries) {
-        List<Integer> serverContributors =
-            summary.participants().stream()
-                .filter(participant -> participant.status() == RoundContribution.Status.CONTRIBUTES)
-                .map(RoundSummary.Participant::rank)
-                .toList();
-        contributors =
-            contributors.isEmpty() || serverContributors.equals(contributors)
-                ? serverContributors
-                : Stream.concat(contributors.stream(), serverContributors.stream())
-                    .distinct()
-                    .sorted()
-                    .toList();
-        total = Math.max(total, summary.totalWeight());
-        for (RoundSummary.Participant participant : summary.participants()) {
-          switch (participant.status()) {
-            case CONTRIBUTES -> {}
-            case NO_WEIGHT -> leftOut.putIfAbsent(participant.rank(), Reason.NO_WEIGHT);
-            case NOT_FINITE -> leftOut.put(participant.rank(), Reason.NOT_FINITE);
-            case STALE -> leftOut.put(participant.rank(), Reason.STALE);
-          }
-        }
-      }
-      contributors.forEach(leftOut::remove);
       return new Participation(contributors, joined, Collections.unmodifiableMap(leftOut), total);
     }
-
-    /** Describes a push that was applied as a separate update, outside any round. */
-    public static Participation ofSinglePush(
-        int rank, RoundContribution.Status status, double weight) {
-      return of(
-          List.of(
-              new RoundSummary(
-                  List.of(new RoundSummary.Participant(rank, status, false, new byte[0])),
-                  status == RoundContribution.Status.CONTRIBUTES ? weight : 0)));
-    }
   }
 
-  /** The bytes and time that a push took. */
-  public record Costs(
-      long bytesSent,
-      long bytesReceived,
-      long frameBytes,
-      long encodeNs,
-      long wireNs,
-      long decodeNs) {
-    public static final Costs NONE = new Costs(0, 0, 0, 0, 0, 0);
-  }
-
-  /** Creates an outcome with no costs or staleness, for a dropped push or a replayed round. */
-  public static PushOutcome of(
-      @Nullable String dropReason,
-      long version,
-      Participation participation,
-      Map<Integer, byte[]> notes) {
+  /** Describes a dropped push or a replayed round. The summaries are by server. */
+  static PushOutcome withoutCosts(
+      @Nullable String dropReason, long version, SortedMap<Integer, RoundSummary> summaries) {
     return new PushOutcome(
         dropReason,
         version,
         0,
-        participation,
-        notes,
+        Participation.of(summaries.values()),
+        notesIn(summaries.get(0)),
         0,
         0,
-        ServerReply.SnapshotRequest.NONE,
-        Costs.NONE);
+        SnapshotRequest.NONE,
+        0,
+        0,
+        0,
+        Duration.ZERO,
+        Duration.ZERO,
+        Duration.ZERO);
   }
 
-  static Map<Integer, byte[]> notesIn(Optional<RoundSummary> summary) {
+  static Map<Integer, byte[]> notesIn(@Nullable RoundSummary summary) {
     Map<Integer, byte[]> notes = new TreeMap<>();
-    summary.ifPresent(
-        found ->
-            found
-                .participants()
-                .forEach(participant -> notes.putIfAbsent(participant.rank(), participant.note())));
+    if (summary != null) {
+      summary.participants().forEach(each -> notes.putIfAbsent(each.rank(), each.note()));
+    }
     return notes;
   }
 
@@ -154,35 +132,5 @@ public record PushOutcome(
   @Override
   public double totalWeight() {
     return participation.totalWeight;
-  }
-
-  @Override
-  public long bytesSent() {
-    return costs.bytesSent;
-  }
-
-  @Override
-  public long bytesReceived() {
-    return costs.bytesReceived;
-  }
-
-  @Override
-  public long frameBytes() {
-    return costs.frameBytes;
-  }
-
-  @Override
-  public Duration encodeTime() {
-    return Duration.ofNanos(costs.encodeNs);
-  }
-
-  @Override
-  public Duration wireTime() {
-    return Duration.ofNanos(costs.wireNs);
-  }
-
-  @Override
-  public Duration decodeTime() {
-    return Duration.ofNanos(costs.decodeNs);
   }
 }

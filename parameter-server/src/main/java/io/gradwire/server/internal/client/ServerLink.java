@@ -1,5 +1,7 @@
 package io.gradwire.server.internal.client;
 
+import static io.gradwire.server.internal.wire.WireFields.readCount;
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.GroupLostException;
@@ -7,21 +9,26 @@ import io.gradwire.MismatchException;
 import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.wire.ChunkReader;
 import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.ProtocolEnvironment;
-import io.gradwire.server.internal.wire.ClientHello;
+import io.gradwire.internal.wire.WireReader;
+import io.gradwire.server.internal.config.TensorDescriptor;
 import io.gradwire.server.internal.wire.ClientRequest;
-import io.gradwire.server.internal.wire.MessageBodies;
+import io.gradwire.server.internal.wire.PullSpec;
 import io.gradwire.server.internal.wire.ServerReply;
+import io.gradwire.server.internal.wire.ServerReply.Answer;
+import io.gradwire.server.internal.wire.ServerReply.Attachment;
+import io.gradwire.server.internal.wire.ServerReply.Status;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.InboundMessage;
 import io.gradwire.transport.internal.Reconnector;
 import io.gradwire.transport.internal.trust.ExpectedPeer;
 import io.netty.buffer.ByteBuf;
 import java.util.concurrent.CompletableFuture;
-import java.util.function.Consumer;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
@@ -31,26 +38,17 @@ import org.jspecify.annotations.Nullable;
  * harmless.
  */
 final class ServerLink {
-  /** A server's answer, with the text that came with it. */
-  record Outcome(ServerReply.Answer answer, String detail) {
-    boolean hasStatus(ServerReply.Status status) {
+  /** A server's answer, with its body. */
+  @SuppressWarnings("ArrayRecordComponent") // Never compared or changed.
+  record Outcome(Answer answer, byte[] body) {
+    boolean hasStatus(Status status) {
       return answer.status() == status;
     }
-  }
 
-  /** Receives the values and attachments that precede an answer. */
-  interface BodySink {
-    /** Called each time that a request is sent or resent. */
-    void begin();
-
-    /**
-     * Returns a buffer for a reply's body.
-     *
-     * @throws MalformedMessageException if the reply is not allowed or is too large
-     */
-    PagedFrame allocateBody(ServerReply header, long size);
-
-    void acceptBody(ServerReply header, PagedFrame body);
+    /** The body as text that is safe to print. */
+    String detail() {
+      return ErrorText.printable(new String(body, UTF_8));
+    }
   }
 
   private enum Phase {
@@ -59,44 +57,44 @@ final class ServerLink {
     READY
   }
 
-  private final int index;
+  final int index;
   private final HostPort address;
   private final ProtocolEnvironment environment;
-  private final Consumer<RuntimeException> onFailure;
+  private final ServerLinks allLinks;
   private final Reconnector reconnector;
   private @Nullable Supplier<ChunkedMessage> openRequest;
   private @Nullable Supplier<ChunkedMessage> initialValuesRequest;
   private @Nullable Supplier<ChunkedMessage> request;
   private @Nullable CompletableFuture<Outcome> pendingOutcome;
-  private @Nullable BodySink sink;
   private @Nullable ChunkedMessage outgoing;
   private Phase phase = Phase.DOWN;
   private boolean suspended;
   private boolean opened;
 
-  /**
-   * Whether the connection was lost through silence, which means that the peer timeout has already
-   * passed.
-   */
+  /** Whether the connection was lost through silence, so the peer timeout has already passed. */
   private boolean lostBySilence;
 
-  /**
-   * The serial of the newest {@link ClientRequest.Confirm}, which is sent again on each new
-   * connection.
-   */
+  /** The serial of the newest {@link ClientRequest.Confirm}. Each new connection repeats it. */
   private long confirmedSerial;
 
   private long confirmedOnConnection;
   private long lostAtNs;
   private String waitReason = "";
 
+  /** Takes the attachments of the replies. It is null until the tensor's descriptor is known. */
+  @Nullable PullReceiver receiver;
+
   /** Whether the server asked for the initial values on the connection that opened the tensor. */
   boolean valuesRequested;
 
-  byte[] descriptorBytes = new byte[0];
-
   /** The newest version that the server has reported. */
   long seenVersion;
+
+  /** The newest version seen before a push that is still unanswered, if there is one. */
+  long versionBeforePush = PullSpec.NO_VERSION;
+
+  /** The version last pulled plus this client's updates since, from which staleness counts. */
+  long baseVersion;
 
   long bytesSent;
   long bytesReceived;
@@ -104,18 +102,16 @@ final class ServerLink {
   ServerLink(
       int index,
       HostPort address,
-      long clientId,
+      byte[] hello,
       ProtocolEnvironment environment,
-      Consumer<RuntimeException> onFailure) {
+      ServerLinks allLinks) {
     this.index = index;
     this.address = address;
     this.environment = environment;
-    this.onFailure = onFailure;
+    this.allLinks = allLinks;
     reconnector =
         environment.newReconnector(
-            attempt ->
-                environment.dial(
-                    address, ExpectedPeer.SERVER, ClientHello.encode(clientId), attempt));
+            attempt -> environment.dial(address, ExpectedPeer.SERVER, hello, attempt));
   }
 
   @Override
@@ -135,7 +131,7 @@ final class ServerLink {
     initialValuesRequest = valuesSupplier;
     lostAtNs = environment.nowNs();
     pendingOutcome = new CompletableFuture<>();
-    reconnector.dial(new ServerListener());
+    reconnector.dial(new ReplyListener());
     return pendingOutcome;
   }
 
@@ -143,12 +139,26 @@ final class ServerLink {
     return opened;
   }
 
-  void setSink(BodySink receiver) {
-    sink = receiver;
+  PullReceiver receiver() {
+    return requireNonNull(receiver);
+  }
+
+  /** Records the version that the local copy has after a complete reply to a pull. */
+  void finishPull(Answer answer) {
+    receiver().finishPull(answer);
+    baseVersion = answer.version();
+  }
+
+  CompletableFuture<Outcome> send(ClientRequest next) {
+    return send(next::toMessage);
   }
 
   /** Sends a request. The supplier is called again for each resend. */
-  CompletableFuture<Outcome> sendRequest(Supplier<ChunkedMessage> next) {
+  CompletableFuture<Outcome> send(Supplier<ChunkedMessage> next) {
+    RuntimeException failure = allLinks.failure();
+    if (failure != null) {
+      return CompletableFuture.failedFuture(failure);
+    }
     request = next;
     pendingOutcome = new CompletableFuture<>();
     if (phase == Phase.READY) {
@@ -162,29 +172,30 @@ final class ServerLink {
     return pendingOutcome != null;
   }
 
-  /** Describes what the request is waiting for, worded to follow the server's name. */
-  String waitReason() {
-    return waitReason.isEmpty() ? "has not answered" : waitReason;
+  /** Names the server, and says what the request is waiting for. */
+  String describeWait() {
+    return this + " " + (waitReason.isEmpty() ? "has not answered" : waitReason);
   }
 
   /** How long the link has been without a working connection, or -1 if it has one or needs none. */
   long lostForNs() {
-    return openRequest == null
-            || suspended
-            || phase == Phase.READY
-            || (phase == Phase.OPENING && !opened)
-        ? -1
-        : environment.nowNs() - lostAtNs;
+    boolean connected = phase == Phase.READY || (phase == Phase.OPENING && !opened);
+    return openRequest == null || suspended || connected ? -1 : environment.nowNs() - lostAtNs;
+  }
+
+  /** Whether the server has opened the tensor, and since been unreachable for the peer timeout. */
+  boolean isUnreachable(long peerTimeoutNs) {
+    return opened && lostForNs() >= (lostBySilence ? 0 : peerTimeoutNs);
   }
 
   private void transmitRequest() {
-    if (sink != null) {
-      sink.begin();
+    if (receiver != null) {
+      receiver.beginReply();
     }
-    send(requireNonNull(request).get());
+    transmit(requireNonNull(request).get());
   }
 
-  private void send(ChunkedMessage message) {
+  private void transmit(ChunkedMessage message) {
     outgoing = message;
     flush();
   }
@@ -194,46 +205,33 @@ final class ServerLink {
     flush();
   }
 
-  private boolean hasUnsentConfirm() {
-    return phase == Phase.READY && confirmedOnConnection < confirmedSerial;
-  }
-
   void flush() {
     Connection open = reconnector.connection();
-    if (open == null || (outgoing == null && !hasUnsentConfirm())) {
+    boolean confirms = phase == Phase.READY && confirmedOnConnection < confirmedSerial;
+    if (open == null || (outgoing == null && !confirms)) {
       return;
     }
     while (outgoing != null && open.isWritable()) {
       bytesSent += outgoing.sendNext(open, environment);
       outgoing = outgoing.isSent() ? null : outgoing;
     }
-    if (outgoing == null && hasUnsentConfirm() && open.isWritable()) {
+    if (outgoing == null && confirms && open.isWritable()) {
       confirmedOnConnection = confirmedSerial;
       bytesSent +=
-          new ChunkedMessage(new ClientRequest.Confirm(confirmedSerial)::write, MessageBodies.NONE)
-              .sendNext(open, environment);
+          new ClientRequest.Confirm(confirmedSerial).toMessage().sendNext(open, environment);
     }
     open.flush();
   }
 
-  void tick() {
+  void redialIfDue() {
     if (openRequest != null && !suspended && reconnector.isDue()) {
-      reconnector.dial(new ServerListener());
+      reconnector.dial(new ReplyListener());
     }
   }
 
-  /**
-   * Closes the connection cleanly, which ends the client's membership, and does not redial until
-   * {@link #resume}.
-   */
+  /** Disconnects cleanly, which ends the membership, and does not redial until {@link #resume}. */
   void suspend() {
     suspended = true;
-    disconnect();
-  }
-
-  /** Closes the connection cleanly, and never redials. */
-  void shutDown() {
-    openRequest = null;
     disconnect();
   }
 
@@ -245,6 +243,12 @@ final class ServerLink {
     }
   }
 
+  /** Disconnects cleanly, and never redials. */
+  void shutDown() {
+    openRequest = null;
+    disconnect();
+  }
+
   private void disconnect() {
     reconnector.close();
     outgoing = null;
@@ -253,35 +257,41 @@ final class ServerLink {
 
   /** Closes the link permanently. A pending request fails with {@code cause}. */
   void close(RuntimeException cause) {
-    CompletableFuture<Outcome> waiting = pendingOutcome;
-    if (phase == Phase.READY && waiting == null && sink != null) {
-      send(new ChunkedMessage(new ClientRequest.Leave()::write, MessageBodies.NONE));
+    if (phase == Phase.READY && pendingOutcome == null && receiver != null) {
+      transmit(new ClientRequest.Leave().toMessage());
     }
-    suspend();
-    openRequest = null;
-    initialValuesRequest = null;
-    request = null;
-    pendingOutcome = null;
-    if (waiting != null) {
-      waiting.completeExceptionally(cause);
+    shutDown();
+    if (pendingOutcome != null) {
+      endRequest().completeExceptionally(cause);
     }
   }
 
-  private void onAnswer(ServerReply.Answer answer, String detail, ServerListener source) {
-    if (answer.status() == ServerReply.Status.LIMIT_REACHED && opened && phase == Phase.OPENING) {
+  private CompletableFuture<Outcome> endRequest() {
+    CompletableFuture<Outcome> ended = requireNonNull(pendingOutcome);
+    initialValuesRequest = null;
+    request = null;
+    pendingOutcome = null;
+    return ended;
+  }
+
+  private void onAnswer(Outcome outcome) {
+    Status status = outcome.answer.status();
+    if (status == Status.WAITING) {
+      waitReason = outcome.detail();
+    } else if (status == Status.LIMIT_REACHED && opened && phase == Phase.OPENING) {
       // The server may still count an earlier connection of this client, which it has not yet found
       // dead, so retry.
       reconnector.abort();
-      source.closed(CloseReason.REFUSED, detail);
-    } else if (answer.status().isRefusal()) {
-      onFailure.accept(toException(answer.status(), this + " " + detail));
+      onClosed(CloseReason.REFUSED, outcome.detail());
+    } else if (status.isRefusal()) {
+      fail(status, outcome.detail());
     } else if (outgoing != null || (phase == Phase.READY && pendingOutcome == null)) {
       throw new MalformedMessageException("sent an answer without a request");
     } else if (phase == Phase.OPENING
-        && answer.status() == ServerReply.Status.NEEDS_VALUES
+        && status == Status.NEEDS_VALUES
         && initialValuesRequest != null) {
       valuesRequested = true;
-      send(initialValuesRequest.get());
+      transmit(initialValuesRequest.get());
     } else if (phase == Phase.OPENING && opened) {
       phase = Phase.READY;
       waitReason = "";
@@ -289,30 +299,47 @@ final class ServerLink {
         transmitRequest();
       }
     } else {
-      CompletableFuture<Outcome> done = requireNonNull(pendingOutcome);
       phase = Phase.READY;
       opened = true;
-      initialValuesRequest = null;
-      request = null;
-      pendingOutcome = null;
-      seenVersion = Math.max(seenVersion, answer.version());
+      seenVersion = Math.max(seenVersion, outcome.answer.version());
       reconnector.resetBackoff();
-      done.complete(new Outcome(answer, detail));
+      endRequest().complete(outcome);
     }
   }
 
-  private static RuntimeException toException(ServerReply.Status status, String message) {
-    return switch (status) {
-      case NOT_FOUND -> new IllegalArgumentException(message);
-      case LIMIT_REACHED -> new IllegalStateException(message);
-      case MISMATCH -> new MismatchException(message);
-      default -> new GroupLostException(message);
-    };
+  private void onClosed(CloseReason closeReason, String reason) {
+    if (closeReason == CloseReason.INCOMPATIBLE || closeReason == CloseReason.DENIED) {
+      fail(Status.MISMATCH, reason);
+      return;
+    }
+    boolean wasReady = phase == Phase.READY;
+    if (wasReady) {
+      lostAtNs = environment.nowNs();
+    }
+    lostBySilence = closeReason == CloseReason.SILENT || (lostBySilence && !wasReady);
+    // A server that closes cleanly has already sent its reason.
+    waitReason = closeReason == CloseReason.GOODBYE && !waitReason.isEmpty() ? waitReason : reason;
+    disconnect();
+    redialIfDue();
   }
 
-  /** Listens to one connection. */
-  private final class ServerListener implements Connection.Listener {
-    private final ReplyDecoder decoder = new ReplyDecoder();
+  private void fail(Status status, String detail) {
+    String message = allLinks.callName() + ": " + this + " " + detail;
+    allLinks.fail(
+        switch (status) {
+          case NOT_FOUND -> new IllegalArgumentException(message);
+          case LIMIT_REACHED -> new IllegalStateException(message);
+          case MISMATCH -> new MismatchException(message);
+          default -> new GroupLostException(message);
+        });
+  }
+
+  /** Listens to one connection, and reassembles each reply from its header and its chunks. */
+  private final class ReplyListener implements Connection.Listener {
+    private final ChunkReader chunkReader = new ChunkReader();
+    private final PagedFrame answerBody = new PagedFrame();
+    private @Nullable ServerReply header;
+    private PagedFrame body = answerBody;
 
     @Override
     public void opened(Connection connection) {
@@ -321,66 +348,51 @@ final class ServerLink {
       // The server may have given up on the previous connection, and taken another client's values.
       // Invariant: a client does not assume that its first values were taken.
       valuesRequested &= opened;
-      send(requireNonNull(openRequest).get());
+      transmit(requireNonNull(openRequest).get());
     }
 
     @Override
     public void received(InboundMessage message) {
-      boolean complete;
       try {
+        boolean complete;
         try (message) {
           complete = read(message.bytes());
         }
-        if (complete) {
-          deliver();
+        if (complete && header instanceof Attachment attachment) {
+          receiver().accept(attachment, body);
+        } else if (complete && header instanceof Answer answer) {
+          onAnswer(new Outcome(answer, body.toByteArray()));
         }
       } catch (MalformedMessageException e) {
-        onFailure.accept(new GroupLostException(ServerLink.this + " " + e.messageWithRemedy()));
+        fail(Status.PROTOCOL_ERROR, e.messageWithRemedy());
       } catch (CorruptFrameException e) {
-        onFailure.accept(
-            new GroupLostException(ServerLink.this + " sent a corrupt delta: " + e.getMessage()));
+        fail(Status.PROTOCOL_ERROR, "sent a corrupt delta: " + e.getMessage());
       }
     }
 
-    private boolean read(ByteBuf bytes) {
-      bytesReceived += Connection.FRAMING_BYTES + bytes.readableBytes();
-      return decoder.read(bytes, pendingOutcome == null ? null : sink);
-    }
-
-    private void deliver() {
-      ServerReply header = decoder.takeHeader();
-      if (!ReplyDecoder.isForLink(header)) {
-        requireNonNull(sink).acceptBody(header, decoder.body());
-      } else if (header instanceof ServerReply.Answer answer) {
-        onAnswer(answer, decoder.detail(), this);
-      } else if (((ServerReply.Attachment) header).kind() == ServerReply.AttachmentKind.NOTICE) {
-        waitReason = decoder.detail();
-      } else {
-        descriptorBytes = decoder.body().toByteArray();
+    /** Reads a chunk, and returns whether it completes a reply. */
+    private boolean read(ByteBuf chunk) {
+      bytesReceived += Connection.FRAMING_BYTES + chunk.readableBytes();
+      if (ChunkReader.startsMessage(chunk)) {
+        WireReader in = new WireReader(chunk);
+        header = ServerReply.read(in);
+        long size = readCount(in);
+        if (header instanceof Attachment attachment && isWaiting() && receiver != null) {
+          body = receiver.allocateBody(attachment.kind(), size);
+        } else if (header instanceof Answer && size <= TensorDescriptor.MAX_BYTES) {
+          body = answerBody;
+          body.resize(size);
+        } else {
+          throw new MalformedMessageException("sent a reply that the client did not request");
+        }
+        chunkReader.begin(size, body::write);
       }
+      return chunkReader.append(chunk);
     }
 
     @Override
     public void closed(CloseReason closeReason, String reason) {
-      if (closeReason == CloseReason.INCOMPATIBLE || closeReason == CloseReason.DENIED) {
-        onFailure.accept(new MismatchException(ServerLink.this + " " + reason));
-        return;
-      }
-      boolean wasReady = phase == Phase.READY;
-      if (wasReady) {
-        lostAtNs = environment.nowNs();
-      }
-      lostBySilence = closeReason == CloseReason.SILENT || (lostBySilence && !wasReady);
-      // A server that closes cleanly has already sent its reason.
-      waitReason =
-          closeReason == CloseReason.GOODBYE && !waitReason.isEmpty() ? waitReason : reason;
-      disconnect();
-      tick();
+      onClosed(closeReason, reason);
     }
-  }
-
-  /** Whether the server has been unreachable for the peer timeout. */
-  boolean isUnreachable(long peerTimeoutNs) {
-    return lostForNs() >= (lostBySilence ? 0 : peerTimeoutNs);
   }
 }

@@ -1,19 +1,15 @@
 package io.gradwire.server.internal.client;
 
 import io.gradwire.GroupLostException;
-import io.gradwire.MismatchException;
-import io.gradwire.compress.Frame;
-import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.internal.wire.ProtocolEnvironment;
-import io.gradwire.server.internal.wire.ClientRequest;
+import io.gradwire.server.internal.wire.ClientHello;
 import io.gradwire.transport.internal.UnitParser;
 import java.time.Duration;
 import java.util.Comparator;
 import java.util.List;
 import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
-import java.util.function.IntFunction;
-import java.util.function.Supplier;
+import java.util.function.Function;
 import java.util.function.ToLongFunction;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
@@ -23,80 +19,57 @@ import org.jspecify.annotations.Nullable;
  * every link.
  */
 final class ServerLinks {
-  private final String name;
+  final List<ServerLink> all;
+  final ServerLink first;
+
+  /** All but the first. */
+  final List<ServerLink> others;
+
   private final ServerClientConfig config;
   private final ProtocolEnvironment environment;
-  private final List<ServerLink> links;
   private @Nullable RuntimeException failure;
   private String callName = "";
   private long callStartNs;
-  private long timeoutNs;
-
-  ServerLinks(String name, ServerClientConfig config, ProtocolEnvironment environment) {
-    this.name = name;
-    this.config = config;
-    this.environment = environment;
-    long clientId = environment.newIncarnation();
-    links =
-        IntStream.range(0, config.servers().size())
-            .mapToObj(
-                i ->
-                    new ServerLink(
-                        i, config.servers().get(i), clientId, environment, this::failCall))
-            .toList();
-  }
-
-  int count() {
-    return links.size();
-  }
-
-  ServerLink get(int index) {
-    return links.get(index);
-  }
-
-  /** Starts the deadlines of a call. The verb begins its error messages. */
-  void begin(String verb) {
-    callName = verb + " \"" + name + "\"";
-    callStartNs = environment.nowNs();
-    timeoutNs = config.callTimeoutNs();
-  }
 
   /** While the call waits for the initial workers, the join timeout limits it too. */
-  void setAwaitingStart(boolean starting) {
-    timeoutNs =
-        starting
-            ? Math.min(config.callTimeoutNs(), config.joinTimeoutNs())
-            : config.callTimeoutNs();
+  boolean awaitsStart;
+
+  ServerLinks(ServerClientConfig config, ProtocolEnvironment environment) {
+    this.config = config;
+    this.environment = environment;
+    byte[] hello = ClientHello.encode(environment.newIncarnation());
+    all =
+        IntStream.range(0, config.servers().size())
+            .mapToObj(i -> new ServerLink(i, config.servers().get(i), hello, environment, this))
+            .toList();
+    first = all.get(0);
+    others = all.subList(1, all.size());
+  }
+
+  /** Starts an operation on each link, and completes when all have. */
+  static <T> CompletableFuture<List<T>> onEach(
+      List<ServerLink> links, Function<ServerLink, CompletableFuture<T>> start) {
+    List<CompletableFuture<T>> started = links.stream().map(start).toList();
+    return CompletableFuture.allOf(started.toArray(new CompletableFuture<?>[0]))
+        .thenApply(unused -> started.stream().map(CompletableFuture::join).toList());
+  }
+
+  long sum(ToLongFunction<ServerLink> count) {
+    return all.stream().mapToLong(count).sum();
+  }
+
+  /** Starts the deadlines of a call. The name begins its error messages. */
+  void beginCall(String name) {
+    if (failure != null) {
+      throw failure;
+    }
+    callName = name;
+    callStartNs = environment.nowNs();
+    awaitsStart = false;
   }
 
   String callName() {
     return callName;
-  }
-
-  CompletableFuture<ServerLink.Outcome> sendRequest(int index, ClientRequest request, Frame body) {
-    return sendRequest(index, () -> new ChunkedMessage(request::write, body));
-  }
-
-  CompletableFuture<ServerLink.Outcome> sendRequest(int index, Supplier<ChunkedMessage> request) {
-    return failure == null
-        ? links.get(index).sendRequest(request)
-        : CompletableFuture.failedFuture(failure);
-  }
-
-  /** Starts an operation for each index below {@code count}, and completes when all have. */
-  static <T> CompletableFuture<List<T>> forEachServer(
-      int count, IntFunction<CompletableFuture<T>> start) {
-    List<CompletableFuture<T>> all = IntStream.range(0, count).mapToObj(start).toList();
-    return CompletableFuture.allOf(all.toArray(new CompletableFuture<?>[0]))
-        .thenApply(unused -> all.stream().map(CompletableFuture::join).toList());
-  }
-
-  long sum(ToLongFunction<ServerLink> count) {
-    return links.stream().mapToLong(count).sum();
-  }
-
-  void react() {
-    links.forEach(ServerLink::flush);
   }
 
   void tick() {
@@ -106,78 +79,54 @@ final class ServerLinks {
     // A client that cannot reach one server cannot make progress. It disconnects from the other
     // servers so that their rounds do not wait for it.
     boolean anyUnreachable =
-        links.stream()
-            .anyMatch(link -> link.hasOpened() && link.isUnreachable(config.peerTimeoutNs()));
-    for (ServerLink link : links) {
+        all.stream().anyMatch(link -> link.isUnreachable(config.peerTimeoutNs()));
+    for (ServerLink link : all) {
       if (!anyUnreachable) {
         link.resume();
       } else if (link.lostForNs() < 0) {
         link.suspend();
       }
-      link.tick();
+      link.redialIfDue();
     }
-    List<ServerLink> waiting = links.stream().filter(ServerLink::isWaiting).toList();
-    if (!waiting.isEmpty()) {
-      checkDeadlines(waiting);
-    }
+    all.stream().filter(ServerLink::isWaiting).findFirst().ifPresent(this::checkDeadlines);
   }
 
-  private void checkDeadlines(List<ServerLink> waiting) {
+  private void checkDeadlines(ServerLink waiting) {
     long waitedNs = environment.nowNs() - callStartNs;
     ServerLink worst =
-        links.stream()
+        all.stream()
             .filter(link -> link.lostForNs() >= 0)
             .max(Comparator.comparingLong(ServerLink::lostForNs))
-            .orElse(waiting.get(0));
+            .orElse(waiting);
+    boolean byJoinTimeout = awaitsStart && config.joinTimeoutNs() < config.callTimeoutNs();
+    long timeoutNs = byJoinTimeout ? config.joinTimeoutNs() : config.callTimeoutNs();
     if (Math.min(waitedNs, worst.lostForNs()) >= config.joinTimeoutNs()) {
-      failCall(
+      fail(
           new GroupLostException(
               String.format(
                   Locale.ROOT,
-                  "%s %s, and has not been reached for %s; start it, check GRADWIRE_SERVERS, or"
+                  "%s: %s, and has not been reached for %s; start it, check GRADWIRE_SERVERS, or"
                       + " raise GRADWIRE_JOIN_TIMEOUT",
-                  worst,
-                  worst.waitReason(),
-                  formatDuration(config.joinTimeoutNs()))));
+                  callName,
+                  worst.describeWait(),
+                  UnitParser.format(Duration.ofNanos(config.joinTimeoutNs())))));
     } else if (waitedNs >= timeoutNs) {
-      failCall(
+      fail(
           new GroupLostException(
               String.format(
                   Locale.ROOT,
-                  "after %s, %s %s; raise %s if that is only slow",
-                  formatDuration(timeoutNs),
-                  worst,
-                  worst.waitReason(),
-                  timeoutNs < config.callTimeoutNs()
-                      ? "GRADWIRE_JOIN_TIMEOUT"
-                      : "GRADWIRE_CALL_TIMEOUT")));
+                  "%s: after %s, %s; raise %s if that is only slow",
+                  callName,
+                  UnitParser.format(Duration.ofNanos(timeoutNs)),
+                  worst.describeWait(),
+                  byJoinTimeout ? "GRADWIRE_JOIN_TIMEOUT" : "GRADWIRE_CALL_TIMEOUT")));
     }
-  }
-
-  private static String formatDuration(long nanos) {
-    return UnitParser.format(Duration.ofNanos(nanos));
-  }
-
-  /**
-   * Fails the session with an exception of the same type, whose message starts with the call's
-   * name.
-   */
-  private void failCall(RuntimeException cause) {
-    String message = callName + ": " + cause.getMessage();
-    fail(
-        cause instanceof MismatchException
-            ? new MismatchException(message)
-            : cause instanceof GroupLostException
-                ? new GroupLostException(message)
-                : cause instanceof IllegalArgumentException
-                    ? new IllegalArgumentException(message)
-                    : new IllegalStateException(message));
   }
 
   void fail(RuntimeException cause) {
     if (failure == null) {
       failure = cause;
-      links.forEach(link -> link.close(cause));
+      all.forEach(link -> link.close(cause));
     }
   }
 

@@ -1,75 +1,50 @@
 package io.gradwire.server.internal.client;
 
+import static io.gradwire.server.internal.client.ServerLinks.onEach;
+
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.server.internal.store.CheckpointFrames;
 import io.gradwire.server.internal.wire.ClientRequest;
-import io.gradwire.server.internal.wire.MessageBodies;
 import java.util.List;
-import java.util.Map;
-import java.util.TreeMap;
 import java.util.concurrent.CompletableFuture;
-import java.util.stream.IntStream;
 
 /**
- * The error-feedback residuals of some servers' pull codecs, which a worker saves in its checkpoint
- * or restores from it. The rounds must be waiting for that worker, so that the residuals do not
- * change meanwhile.
+ * Saves the error-feedback residuals of the servers' pull codecs in a worker's checkpoint, and
+ * restores them. The rounds must be waiting for that worker, so that they do not change meanwhile.
  */
 public final class ServerResiduals {
   private static final String ENTRY = "server-residual/";
 
-  private final Map<Integer, Frame> byServer = new TreeMap<>();
-
   private ServerResiduals() {}
 
-  /** Fetches the residuals that one member saves. Servers are assigned to members round-robin. */
-  public static CompletableFuture<ServerResiduals> fetch(
-      TensorSession session, int member, int members) {
-    ServerResiduals fetched = new ServerResiduals();
-    List<Integer> servers =
-        IntStream.range(0, session.links.count())
-            .filter(i -> i % members == member)
-            .boxed()
-            .toList();
-    return ServerLinks.forEachServer(
-            servers.size(), i -> fetched.fetchFrom(session, servers.get(i)))
-        .thenApply(unused -> fetched);
+  /** Adds the residuals that one member saves. Servers are assigned to members round-robin. */
+  public static CompletableFuture<?> save(
+      TensorSession session, int member, int members, CheckpointWriter out) {
+    List<ServerLink> own =
+        session.links.all.stream().filter(link -> link.index % members == member).toList();
+    return onEach(own, link -> link.send(new ClientRequest.SaveResidual()))
+        .thenRun(() -> own.forEach(link -> addFetched(link, out)));
   }
 
-  private CompletableFuture<Void> fetchFrom(TensorSession session, int server) {
-    return session
-        .links
-        .sendRequest(server, new ClientRequest.SaveResidual(), MessageBodies.NONE)
-        .thenRun(
-            () -> {
-              Frame residual = session.receivers.get(server).takeBlob();
-              if (residual == null) {
-                throw new MalformedMessageException("sent no residual");
-              }
-              byServer.put(server, residual);
-            });
+  private static void addFetched(ServerLink link, CheckpointWriter out) {
+    Frame residual = link.receiver().takeBlob();
+    if (residual == null) {
+      throw new MalformedMessageException("sent no residual");
+    }
+    CheckpointFrames.put(out, ENTRY + link.index, residual);
   }
 
-  public void save(CheckpointWriter out) {
-    byServer.forEach((server, residual) -> CheckpointFrames.put(out, ENTRY + server, residual));
-  }
-
-  /**
-   * Sends the residuals in a checkpoint to their servers. The checkpoint must have been saved with
-   * the same number of servers.
-   */
+  /** Sends a checkpoint's residuals to their servers, which must be as many as at the save. */
   public static CompletableFuture<?> restore(TensorSession session, CheckpointEntryReader in) {
-    List<Integer> servers =
-        IntStream.range(0, session.links.count()).filter(i -> in.has(ENTRY + i)).boxed().toList();
-    return ServerLinks.forEachServer(
-        servers.size(),
-        i ->
-            session.links.sendRequest(
-                servers.get(i),
-                new ClientRequest.RestoreResidual(session.clock),
-                CheckpointFrames.read(in, ENTRY + servers.get(i))));
+    ClientRequest request = new ClientRequest.RestoreResidual(session.clock);
+    return onEach(
+        session.links.all.stream().filter(link -> in.has(ENTRY + link.index)).toList(),
+        link -> {
+          Frame residual = CheckpointFrames.read(in, ENTRY + link.index);
+          return link.send(() -> request.toMessage(residual));
+        });
   }
 }

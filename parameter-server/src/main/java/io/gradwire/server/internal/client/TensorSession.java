@@ -1,28 +1,31 @@
 package io.gradwire.server.internal.client;
 
+import static io.gradwire.server.internal.client.ServerLinks.onEach;
 import static java.util.Objects.requireNonNull;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 
-import io.gradwire.GroupLostException;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.internal.wire.ProtocolEnvironment;
+import io.gradwire.server.internal.client.ServerLink.Outcome;
 import io.gradwire.server.internal.config.ShardRange;
 import io.gradwire.server.internal.config.TensorDescriptor;
 import io.gradwire.server.internal.wire.ClientRequest;
 import io.gradwire.server.internal.wire.MessageBodies;
 import io.gradwire.server.internal.wire.PullSpec;
-import io.gradwire.server.internal.wire.ServerReply;
-import java.util.ArrayList;
-import java.util.Arrays;
+import io.gradwire.server.internal.wire.RoundSummary;
+import io.gradwire.server.internal.wire.ServerReply.Answer;
+import io.gradwire.server.internal.wire.ServerReply.Status;
 import java.util.List;
+import java.util.SortedMap;
+import java.util.TreeMap;
 import java.util.concurrent.CompletableFuture;
-import java.util.function.IntFunction;
+import java.util.function.Function;
 import java.util.function.LongSupplier;
 import java.util.function.Supplier;
-import java.util.stream.IntStream;
+import java.util.function.ToLongFunction;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -36,27 +39,11 @@ public final class TensorSession {
   final LongSupplier stopwatch;
   final ServerLinks links;
   private final Kernels kernels;
-  final List<PullReceiver> receivers = new ArrayList<>();
-
-  /**
-   * For each server, the newest version seen before a push that is still unanswered, or {@link
-   * PullSpec#NO_VERSION}.
-   */
-  final long[] versionsBeforePush;
-
-  /**
-   * For each server, the version last pulled plus this client's updates since. The server computes
-   * staleness from it.
-   */
-  final long[] baseVersions;
-
-  private List<ShardRange> ranges = List.of();
   private @Nullable TensorDescriptor descriptor;
   private @Nullable PushEncoder encoder;
   private int workers = 1;
   private int minWorkers = 1;
   private long tensorId;
-  private boolean hadActiveMembers;
   private boolean joined;
   long clock;
   long pushSerial;
@@ -70,11 +57,8 @@ public final class TensorSession {
     this.name = name;
     this.config = config;
     this.stopwatch = stopwatch;
-    links = new ServerLinks(name, config, environment);
+    links = new ServerLinks(config, environment);
     kernels = config.kernels().open();
-    versionsBeforePush = new long[links.count()];
-    baseVersions = new long[links.count()];
-    Arrays.fill(versionsBeforePush, PullSpec.NO_VERSION);
   }
 
   /**
@@ -83,11 +67,7 @@ public final class TensorSession {
    * @throws RuntimeException the failure that ended the session, if it has ended
    */
   public void begin(String verb) {
-    RuntimeException failure = links.failure();
-    if (failure != null) {
-      throw failure;
-    }
-    links.begin(verb);
+    links.beginCall(verb + " \"" + name + "\"");
   }
 
   public TensorDescriptor descriptor() {
@@ -96,11 +76,6 @@ public final class TensorSession {
 
   public PushEncoder encoder() {
     return requireNonNull(encoder);
-  }
-
-  /** Whether the tensor had active members when this session opened it. */
-  public boolean hadActiveMembers() {
-    return hadActiveMembers;
   }
 
   /** Under sync, the next round that this member pushes in. */
@@ -112,17 +87,16 @@ public final class TensorSession {
     return descriptor().consistency().isSync();
   }
 
-  private void setDescriptor(TensorDescriptor tensorDescriptor) {
-    descriptor = tensorDescriptor;
-    ranges =
-        IntStream.range(0, links.count())
-            .mapToObj(i -> ShardRange.of(tensorDescriptor.layout(), i, links.count()))
+  private void setDescriptor(TensorDescriptor known) {
+    descriptor = known;
+    List<ShardRange> ranges =
+        links.all.stream()
+            .map(link -> ShardRange.of(known.layout(), link.index, links.all.size()))
             .toList();
-    encoder = new PushEncoder(tensorDescriptor, ranges, kernels, config.kernels(), workers);
-    for (int i = 0; i < links.count(); i++) {
-      receivers.add(
-          new PullReceiver(tensorDescriptor, ranges.get(i), kernels, config.kernels(), stopwatch));
-      links.get(i).setSink(receivers.get(i));
+    encoder = new PushEncoder(known, ranges, kernels, config.kernels(), workers);
+    for (ServerLink link : links.all) {
+      link.receiver =
+          new PullReceiver(known, ranges.get(link.index), kernels, config.kernels(), stopwatch);
     }
   }
 
@@ -140,67 +114,84 @@ public final class TensorSession {
     if (requested != null) {
       setDescriptor(requested);
     }
-    return openOn(0, options, body, requested != null, options.deferNs())
+    return openOn(links.first, options, body, requested != null, options.deferNs())
         .thenCompose(
             first -> {
               tensorId = first.answer().number();
-              hadActiveMembers = first.answer().flag();
               if (requested == null) {
-                setDescriptor(TensorDescriptor.decode(links.get(0).descriptorBytes));
+                setDescriptor(TensorDescriptor.decode(first.body()));
               }
               // If the tensor is already in use, a server without its range has lost it, and
               // initial values would be wrong there.
-              boolean creates = requested != null && first.answer().version() == 0;
-              long deferNs =
-                  links.get(0).valuesRequested || first.answer().version() > 0
-                      ? 0
-                      : config.peerTimeoutNs();
-              return ServerLinks.forEachServer(
-                  links.count() - 1, i -> openOn(i + 1, options, body, creates, deferNs));
+              boolean inUse = first.answer().version() > 0;
+              boolean creates = requested != null && !inUse;
+              long deferNs = links.first.valuesRequested || inUse ? 0 : config.peerTimeoutNs();
+              return onEach(links.others, link -> openOn(link, options, body, creates, deferNs));
             })
-        .thenApply(
-            unused ->
-                IntStream.range(0, links.count()).allMatch(i -> links.get(i).valuesRequested));
+        .thenApply(unused -> links.all.stream().allMatch(link -> link.valuesRequested));
   }
 
-  private CompletableFuture<ServerLink.Outcome> openOn(
-      int index, OpenOptions options, Frame body, boolean creates, long deferNs) {
-    ServerLink link = links.get(index);
-    return link.open(
-            () ->
-                new ChunkedMessage(
-                    new ClientRequest.Open(
-                            name,
-                            index,
-                            links.count(),
-                            config.rank(),
-                            tensorId,
-                            creates && !link.hasOpened(),
-                            link.hasOpened() ? 0 : deferNs,
-                            link.seenVersion,
-                            versionsBeforePush[index])
-                        ::write,
-                    link.hasOpened() ? MessageBodies.NONE : body),
-            () -> assignRequest(index, options.values(), options.updates(), 0))
+  private CompletableFuture<Outcome> openOn(
+      ServerLink link, OpenOptions options, Frame body, boolean creates, long deferNs) {
+    Supplier<ChunkedMessage> open =
+        () ->
+            new ClientRequest.Open(
+                    name,
+                    link.index,
+                    links.all.size(),
+                    config.rank(),
+                    tensorId,
+                    creates && !link.hasOpened(),
+                    link.hasOpened() ? 0 : deferNs,
+                    link.seenVersion,
+                    link.versionBeforePush)
+                .toMessage(link.hasOpened() ? MessageBodies.NONE : body);
+    return link.open(open, assignRequest(link, options.values(), options.updates(), 0))
         .thenApply(
             outcome -> {
-              baseVersions[index] = outcome.answer().version();
+              link.baseVersion = outcome.answer().version();
               return outcome;
             });
   }
 
-  private ChunkedMessage assignRequest(
-      int index, @Nullable Tensor values, long updates, long restoreId) {
-    return new ChunkedMessage(
-        new ClientRequest.Assign(updates, restoreId)::write,
+  private Supplier<ChunkedMessage> assignRequest(
+      ServerLink link, @Nullable Tensor values, long updates, long restoreId) {
+    Frame body =
         values == null
             ? MessageBodies.NONE
-            : MessageBodies.of(ranges.get(index).in(values), kernels));
+            : MessageBodies.of(link.receiver().range.in(values), kernels);
+    return () -> new ClientRequest.Assign(updates, restoreId).toMessage(body);
   }
 
-  /** Deletes the tensor. Call this instead of {@link #open}. */
+  /**
+   * Deletes the tensor. Call this instead of {@link #open}. It first asks each server for the ID of
+   * the tensor with this name, and then deletes by ID, so that a repeated request cannot delete a
+   * later tensor of the same name. The first server comes last in both steps, so the tensor exists
+   * there until it is gone from all the others.
+   */
   public CompletableFuture<?> delete() {
-    return new TensorDeletion(name, links).run();
+    return onEach(links.others, this::queryTensorId)
+        .thenCompose(ids -> queryTensorId(links.first).thenCompose(id -> deleteAll(id, ids)));
+  }
+
+  private CompletableFuture<Long> queryTensorId(ServerLink link) {
+    ClientRequest query = new ClientRequest.Delete(name, 0);
+    return link.open(query::toMessage, query::toMessage)
+        .thenApply(outcome -> outcome.answer().number());
+  }
+
+  /**
+   * A server that had no such tensor when asked may since have been given its range of the first
+   * server's tensor, so it is sent that ID.
+   */
+  private CompletableFuture<Void> deleteAll(long firstId, List<Long> otherIds) {
+    List<Long> ids = otherIds.stream().map(id -> id == 0 ? firstId : id).toList();
+    return onEach(links.others, link -> deleteOn(link, ids.get(link.index - 1)))
+        .thenCompose(unused -> deleteOn(links.first, firstId));
+  }
+
+  private CompletableFuture<Void> deleteOn(ServerLink link, long id) {
+    return link.send(new ClientRequest.Delete(name, id)).thenRun(link::shutDown);
   }
 
   /**
@@ -209,31 +200,24 @@ public final class TensorSession {
    * first, so a client that takes over from one that died partway gets a higher restore ID.
    */
   public CompletableFuture<?> assign(@Nullable Tensor values, long updates) {
-    long restoreId = links.get(0).seenVersion;
-    IntFunction<CompletableFuture<ServerLink.Outcome>> assignOn =
-        index -> links.sendRequest(index, () -> assignRequest(index, values, updates, restoreId));
-    return assignOn
-        .apply(0)
-        .thenCompose(
-            unused -> ServerLinks.forEachServer(links.count() - 1, i -> assignOn.apply(i + 1)));
+    long restoreId = links.first.seenVersion;
+    Function<ServerLink, CompletableFuture<Outcome>> assignOn =
+        link -> link.send(assignRequest(link, values, updates, restoreId));
+    return assignOn.apply(links.first).thenCompose(unused -> onEach(links.others, assignOn));
   }
 
-  /** How many servers track membership: all under sync, and otherwise only the first. */
-  int membershipServerCount() {
-    return isSync() ? links.count() : 1;
+  /** The servers that track membership: all under sync, and otherwise only the first. */
+  List<ServerLink> membershipLinks() {
+    return isSync() ? links.all : List.of(links.first);
   }
 
   /** Registers as a member, and returns the first round that waits for this client. */
   public CompletableFuture<Long> register(boolean started) {
-    return registerFrom(0, started);
+    return registerOn(membershipLinks(), started);
   }
 
-  private CompletableFuture<Long> registerFrom(int first, boolean started) {
-    return ServerLinks.forEachServer(
-            membershipServerCount() - first,
-            i ->
-                links.sendRequest(
-                    first + i, new ClientRequest.Register(started, clock), MessageBodies.NONE))
+  private CompletableFuture<Long> registerOn(List<ServerLink> servers, boolean started) {
+    return onEach(servers, link -> link.send(new ClientRequest.Register(started, clock)))
         .thenApply(
             outcomes -> {
               outcomes.forEach(outcome -> clock = Math.max(clock, outcome.answer().number()));
@@ -242,39 +226,32 @@ public final class TensorSession {
             });
   }
 
-  /**
-   * Registers as a member and waits at the start barrier. Returns whether this client is one of the
-   * initial members.
-   */
+  /** Registers and waits at the start barrier. Returns whether this is an initial member. */
   public CompletableFuture<Boolean> join() {
-    links.setAwaitingStart(true);
+    links.awaitsStart = true;
     return register(false)
-        .thenCompose(
-            unused ->
-                links.sendRequest(
-                    0, new ClientRequest.AwaitStart(workers, minWorkers), MessageBodies.NONE))
+        .thenCompose(unused -> links.first.send(new ClientRequest.AwaitStart(workers, minWorkers)))
         .thenCompose(
             outcome -> {
-              if (outcome.hasStatus(ServerReply.Status.DROPPED)) {
+              if (outcome.hasStatus(Status.DROPPED)) {
                 return join();
               }
-              links.setAwaitingStart(false);
+              links.awaitsStart = false;
               // Tell the other servers that this client has passed the start barrier. Until then
               // they drop it if it delays a round.
-              return registerFrom(1, true).thenApply(unused -> outcome.answer().flag());
+              return registerOn(isSync() ? links.others : List.of(), true)
+                  .thenApply(unused -> outcome.answer().flag());
             });
   }
 
   /** Ends the membership. The tensor stays open. */
   public CompletableFuture<?> unregister() {
     joined = false;
-    return ServerLinks.forEachServer(
-        membershipServerCount(),
-        i -> links.sendRequest(i, new ClientRequest.Unregister(), MessageBodies.NONE));
+    return onEach(membershipLinks(), link -> link.send(new ClientRequest.Unregister()));
   }
 
   public CompletableFuture<?> abort(long updates, String reason) {
-    return links.sendRequest(0, new ClientRequest.Abort(updates, reason), MessageBodies.NONE);
+    return links.first.send(new ClientRequest.Abort(updates, reason));
   }
 
   public CompletableFuture<PushOutcome> push(PushArguments arguments) {
@@ -283,30 +260,18 @@ public final class TensorSession {
         .thenCompose(unused -> new PendingPush(this, arguments).send());
   }
 
-  long decodeNs() {
-    return receivers.stream().mapToLong(receiver -> receiver.decodeNs).sum();
-  }
-
-  static boolean areAllAtVersion(List<ServerLink.Outcome> outcomes, long version) {
+  static boolean areAllAtVersion(List<Outcome> outcomes, long version) {
     return outcomes.stream()
-        .allMatch(
-            outcome ->
-                outcome.hasStatus(ServerReply.Status.OK)
-                    && outcome.answer().version() == version
-                    && outcome.answer().flag());
-  }
-
-  void finishPull(int index, ServerReply.Answer answer) {
-    receivers.get(index).finishPull(answer);
-    baseVersions[index] = answer.version();
+        .map(Outcome::answer)
+        .allMatch(each -> each.status() == Status.OK && each.version() == version && each.flag());
   }
 
   void copyTo(Tensor out) {
-    receivers.forEach(receiver -> receiver.copyTo(receiver.heldVersion(), out));
+    links.all.forEach(link -> link.receiver().copyTo(link.receiver().heldVersion(), out));
   }
 
   /** Pulls into {@code out}, and returns the first server's answer. */
-  public CompletableFuture<ServerReply.Answer> pull(Tensor out) {
+  public CompletableFuture<Answer> pull(Tensor out) {
     return fetch(true)
         .thenApply(
             outcomes -> {
@@ -319,22 +284,11 @@ public final class TensorSession {
    * Pulls from every server into the receivers. A member under sync needs the version that equals
    * its clock from all of them, and registers again if it has been dropped.
    */
-  CompletableFuture<List<ServerLink.Outcome>> fetch(boolean withValues) {
+  CompletableFuture<List<Outcome>> fetch(boolean withValues) {
     boolean isSyncMember = joined && isSync();
-    return ServerLinks.forEachServer(
-            links.count(),
-            i ->
-                pullFrom(
-                        i,
-                        isSyncMember ? clock : 0,
-                        withValues ? receivers.get(i)::pullSpec : () -> PullSpec.NOTHING)
-                    .thenApply(
-                        outcome -> {
-                          if (withValues) {
-                            finishPull(i, outcome.answer());
-                          }
-                          return outcome;
-                        }))
+    long until = isSyncMember ? clock : 0;
+    ClientRequest versionOnly = new ClientRequest.Pull(until, PullSpec.NOTHING);
+    return onEach(links.all, link -> withValues ? pullValues(link, until) : link.send(versionOnly))
         .thenCompose(
             outcomes ->
                 !isSyncMember || areAllAtVersion(outcomes, clock)
@@ -342,20 +296,21 @@ public final class TensorSession {
                     : register(true).thenCompose(unused -> fetch(withValues)));
   }
 
-  private CompletableFuture<ServerLink.Outcome> pullFrom(
-      int index, long until, Supplier<PullSpec> pullSpec) {
-    return links.sendRequest(
-        index,
-        () ->
-            new ChunkedMessage(
-                new ClientRequest.Pull(until, pullSpec.get())::write, MessageBodies.NONE));
+  private static CompletableFuture<Outcome> pullValues(ServerLink link, long until) {
+    return link.send(() -> new ClientRequest.Pull(until, link.receiver().pullSpec()).toMessage())
+        .thenApply(
+            outcome -> {
+              link.finishPull(outcome.answer());
+              return outcome;
+            });
   }
 
   /** Whether this client is a member under sync, and the open round is waiting for it. */
   public CompletableFuture<Boolean> isAwaited() {
-    return pullFrom(0, clock, () -> PullSpec.NOTHING)
-        .thenApply(
-            outcome -> outcome.answer().number() == clock && outcome.answer().version() == clock);
+    return links
+        .first
+        .send(new ClientRequest.Pull(clock, PullSpec.NOTHING))
+        .thenApply(last -> last.answer().number() == clock && last.answer().version() == clock);
   }
 
   /**
@@ -366,66 +321,51 @@ public final class TensorSession {
    *     longer keeps them
    */
   public CompletableFuture<Long> fetchRounds(long from, long until) {
-    return ServerLinks.forEachServer(
-            links.count(), i -> pullFrom(i, until, () -> new PullSpec(PullSpec.Kind.ROUNDS, from)))
-        .thenApply(
-            outcomes ->
-                outcomes.stream()
-                    .mapToLong(
-                        outcome ->
-                            outcome.hasStatus(ServerReply.Status.OK)
-                                ? Math.max(from, outcome.answer().version())
-                                : PullSpec.NO_VERSION)
-                    .min()
-                    .orElseThrow());
+    ClientRequest pull = new ClientRequest.Pull(until, new PullSpec(PullSpec.Kind.ROUNDS, from));
+    ToLongFunction<Outcome> reached =
+        outcome ->
+            outcome.hasStatus(Status.OK)
+                ? Math.max(from, outcome.answer().version())
+                : PullSpec.NO_VERSION;
+    return onEach(links.all, link -> link.send(pull))
+        .thenApply(outcomes -> outcomes.stream().mapToLong(reached).min().orElseThrow());
   }
 
   /** Decodes one of the rounds that {@link #fetchRounds} last fetched. */
   public PushOutcome replay(long version, Tensor out) {
-    receivers.forEach(receiver -> receiver.copyTo(version, out));
-    return PushOutcome.of(
-        null,
-        version,
-        PushOutcome.Participation.of(
-            receivers.stream().flatMap(receiver -> receiver.summary(version).stream()).toList()),
-        PushOutcome.notesIn(receivers.get(0).summary(version)));
+    SortedMap<Integer, RoundSummary> summaries = new TreeMap<>();
+    for (ServerLink link : links.all) {
+      link.receiver().copyTo(version, out);
+      link.receiver().summary(version).ifPresent(summary -> summaries.put(link.index, summary));
+    }
+    return PushOutcome.withoutCosts(null, version, summaries);
   }
 
   /** Stores a blob on the first server; see {@link ClientRequest.PutBlob}. */
   public CompletableFuture<?> putBlob(long version, boolean snapshot, Frame blob) {
-    return links.sendRequest(0, new ClientRequest.PutBlob(version, snapshot), blob);
+    return links.first.send(() -> new ClientRequest.PutBlob(version, snapshot).toMessage(blob));
   }
 
   /** The result of a {@link ClientRequest.GetBlob}. It has bytes only if its status is OK. */
-  public record Blob(ServerReply.Status status, long version, @Nullable Frame bytes) {}
+  public record Blob(Status status, long version, @Nullable Frame bytes) {}
 
   public CompletableFuture<Blob> getBlob(long version, boolean blocksRounds) {
-    return links
-        .sendRequest(0, new ClientRequest.GetBlob(version, blocksRounds), MessageBodies.NONE)
+    ServerLink link = links.first;
+    return link.send(new ClientRequest.GetBlob(version, blocksRounds))
         .thenApply(
-            outcome ->
-                new Blob(
-                    outcome.answer().status(),
-                    outcome.answer().version(),
-                    outcome.hasStatus(ServerReply.Status.OK) ? receivers.get(0).takeBlob() : null));
+            outcome -> {
+              Frame bytes = outcome.hasStatus(Status.OK) ? link.receiver().takeBlob() : null;
+              return new Blob(outcome.answer().status(), outcome.answer().version(), bytes);
+            });
   }
 
   /** Sends queued output. Call it after delivering network events. */
   public void react() {
-    links.react();
+    links.all.forEach(ServerLink::flush);
   }
 
   public void tick() {
     links.tick();
-  }
-
-  /** Wraps an error found in a server's reply in an exception for the user. */
-  public GroupLostException badReplyError(RuntimeException fault) {
-    return new GroupLostException(
-        links.callName()
-            + ": a server's reply is malformed ("
-            + fault.getMessage()
-            + "); this is a fault of gradwire or of the network, so please report it");
   }
 
   /**
@@ -434,8 +374,12 @@ public final class TensorSession {
    */
   public void close(RuntimeException cause) {
     links.fail(cause);
-    receivers.forEach(PullReceiver::close);
-    receivers.clear();
+    for (ServerLink link : links.all) {
+      if (link.receiver != null) {
+        link.receiver.close();
+        link.receiver = null;
+      }
+    }
     if (encoder != null) {
       encoder.close();
       encoder = null;

@@ -104,11 +104,4 @@ public final class ShardRange {
   public long maxDeltaLogBytes() {
     return Math.max(MIN_DELTA_LOG_BYTES, 2 * bytes());
   }
-
-  /**
-   * The size limit for a blob of worker state, which allows for a model with its optimizer's state.
-   */
-  public static long maxBlobBytes(Layout whole) {
-    return 8 * Float.BYTES * whole.length() + TensorDescriptor.MAX_BYTES;
-  }
 }

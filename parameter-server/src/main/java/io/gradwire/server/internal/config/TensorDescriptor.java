@@ -128,6 +128,11 @@ public record TensorDescriptor(
         + (long) PART_BYTES * (layout.parts().size() + extraSettings.size());
   }
 
+  /** The size limit for a blob of worker state, such as a model with its optimizer's state. */
+  public long maxBlobBytes() {
+    return 8 * Float.BYTES * layout.length() + MAX_BYTES;
+  }
+
   /** Describes the first difference from a client's descriptor, if there is one. */
   public Optional<String> differenceFrom(TensorDescriptor theirs) {
     boolean byHash = extraSettingsHash.isPresent() && theirs.extraSettingsHash.isPresent();

@@ -3,11 +3,11 @@ package io.gradwire.server.internal.handler;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.internal.codec.CorruptAddendException;
+import io.gradwire.server.internal.config.ConsistencyMode;
 import io.gradwire.server.internal.state.ClientRecord;
-import io.gradwire.server.internal.state.ShardState;
 import io.gradwire.server.internal.wire.ClientRequest;
 import io.gradwire.server.internal.wire.RoundSummary;
-import io.gradwire.server.internal.wire.ServerReply;
+import io.gradwire.server.internal.wire.ServerReply.SnapshotRequest;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
@@ -34,13 +34,12 @@ final class AsyncPolicy extends ConsistencyPolicy {
   /** How many of the slowest members have not yet confirmed their last push. */
   private int unconfirmedCount;
 
-  AsyncPolicy(TensorShard shard, ShardState shardState) {
-    super(shard, shardState);
-    maxLead = shardState.identity().descriptor().consistency().maxLead();
-    isFirstServer = shardState.identity().index() == 0;
-    needsConfirms =
-        shardState.identity().count() > 1
-            && shardState.identity().descriptor().consistency().isBounded();
+  AsyncPolicy(TensorShard shard) {
+    super(shard);
+    ConsistencyMode mode = shard.identity.descriptor().consistency();
+    maxLead = mode.maxLead();
+    isFirstServer = shard.identity.isFirstServer();
+    needsConfirms = shard.identity.count() > 1 && mode.isBounded();
   }
 
   private @Nullable ClientConnection clientAtBarrier(ClientRecord row) {
@@ -137,7 +136,9 @@ final class AsyncPolicy extends ConsistencyPolicy {
     }
     if (!client.isDisconnected() && push.serial() <= row.serial && !isTooFarAhead(row)) {
       acknowledge(
-          client, row, isFirstServer ? shard.snapshotRequest() : ServerReply.SnapshotRequest.NONE);
+          client,
+          row,
+          isFirstServer ? shard.snapshotRelay.snapshotRequest() : SnapshotRequest.NONE);
     }
     return applies;
   }
@@ -147,12 +148,14 @@ final class AsyncPolicy extends ConsistencyPolicy {
     try {
       usable =
           push.contribution().contributes()
-              && shardState.combine(List.of(push.contribution()), List.of(client.body()));
+              && shardState
+                  .aggregator()
+                  .combine(List.of(push.contribution()), List.of(client.body()));
     } catch (CorruptAddendException e) {
       refuseCorrupt(client, e);
       return;
     }
-    shard.keepNote(push.metadata().note());
+    shard.snapshotRelay.keepNote(push.metadata().note());
     long version = shardState.values().version();
     long staleness = Math.max(0, version - push.clock());
     markApplied(client, usable ? version + 1 : version, 0, usable ? staleness : -1);

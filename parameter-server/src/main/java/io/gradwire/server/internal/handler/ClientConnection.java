@@ -7,11 +7,13 @@ import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.ProtocolEnvironment;
 import io.gradwire.internal.wire.WireReader;
+import io.gradwire.server.internal.config.ShardRange;
 import io.gradwire.server.internal.store.RequestBody;
 import io.gradwire.server.internal.store.RequestBodyPool;
 import io.gradwire.server.internal.wire.ClientRequest;
 import io.gradwire.server.internal.wire.MessageBodies;
-import io.gradwire.server.internal.wire.ServerReply;
+import io.gradwire.server.internal.wire.ServerReply.Answer;
+import io.gradwire.server.internal.wire.ServerReply.Status;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.ErrorText;
@@ -30,32 +32,10 @@ import org.slf4j.LoggerFactory;
 final class ClientConnection implements Connection.Listener {
   private static final Logger LOG = LoggerFactory.getLogger(ClientConnection.class);
 
-  /** Receives a connection's requests and events. */
-  interface Handler {
-    /**
-     * Returns the largest body that may follow a request's header.
-     *
-     * @throws MalformedMessageException if the request is not allowed now
-     */
-    long maxBodyBytes(ClientConnection client, ClientRequest request);
-
-    /** Called when a request has fully arrived. */
-    void onRequest(ClientConnection client, ClientRequest request);
-
-    /** Called when a client of this shard has sent a {@link ClientRequest.Confirm}. */
-    void onConfirm(TensorShard shard);
-
-    /** Called when the connection has a reply to send. */
-    void onReplyQueued(ClientConnection client);
-
-    void onDisconnected(ClientConnection client, CloseReason closeReason);
-  }
-
   final long id;
   private final Connection connection;
   private final ProtocolEnvironment environment;
-  private final RequestBodyPool bodyPool;
-  private final Handler handler;
+  private final ServerProtocol server;
   private final ChunkReader chunkReader = new ChunkReader();
 
   /** The request that opens the tensor, or null until it has arrived. */
@@ -74,17 +54,11 @@ final class ClientConnection implements Connection.Listener {
   private String lastNotice = "";
   private boolean disconnected;
 
-  ClientConnection(
-      long id,
-      Connection connection,
-      ProtocolEnvironment environment,
-      RequestBodyPool bodyPool,
-      Handler handler) {
+  ClientConnection(long id, Connection connection, ServerProtocol server) {
     this.id = id;
     this.connection = connection;
-    this.environment = environment;
-    this.bodyPool = bodyPool;
-    this.handler = handler;
+    this.server = server;
+    environment = server.environment;
     sinceNs = environment.nowNs();
   }
 
@@ -138,9 +112,9 @@ final class ClientConnection implements Connection.Listener {
           "Disconnecting a client at {}, which {}",
           ErrorText.address(connection.remoteAddress()),
           e.getMessage());
-      refuse(ServerReply.Status.PROTOCOL_ERROR, "says that this client " + e.messageWithRemedy());
+      refuse(Status.PROTOCOL_ERROR, "says that this client " + e.messageWithRemedy());
     } catch (RequestBodyPool.FullException e) {
-      refuse(ServerReply.Status.LIMIT_REACHED, String.valueOf(e.getMessage()));
+      refuse(Status.LIMIT_REACHED, String.valueOf(e.getMessage()));
     } catch (UncheckedIOException e) {
       // A spill file failed. The client will retry, and reports this notice if it times out.
       LOG.warn("Disconnecting a client, since the server {}", e.getMessage());
@@ -155,7 +129,11 @@ final class ClientConnection implements Connection.Listener {
       WireReader in = new WireReader(bytes);
       ClientRequest header = ClientRequest.read(in);
       if (header instanceof ClientRequest.Confirm confirm) {
-        handleConfirm(confirm, in.readLong() != 0 || bytes.isReadable());
+        if (shard == null || in.readLong() != 0 || bytes.isReadable()) {
+          throw new MalformedMessageException("sent a confirmation with a body or with no tensor");
+        }
+        confirmedSerial = confirm.serial();
+        server.scheduleAdvance(shard);
         return;
       }
       if (!isIdle()) {
@@ -164,43 +142,32 @@ final class ClientConnection implements Connection.Listener {
       if (header instanceof ClientRequest.Open openRequest
           && !environment.trust().allowsRank(key(), openRequest.rank())) {
         refuse(
-            ServerReply.Status.MISMATCH,
-            String.format(
-                Locale.ROOT,
-                "does not allow the key %s as rank %d; set its RANK, or correct its rank= in the"
-                    + " allow-list",
-                key(),
-                openRequest.rank()));
+            Status.MISMATCH,
+            "does not allow the key %s as rank %d; set its RANK, or correct its rank= in the"
+                + " allow-list",
+            key(),
+            openRequest.rank());
         return;
       }
       long size = in.readLong();
-      long maxBytes = handler.maxBodyBytes(this, header);
+      long maxBytes = server.maxBodyBytes(this, header);
       if (size < 0 || size > maxBytes) {
         throw new MalformedMessageException(
             String.format(Locale.ROOT, "announced %d bytes where the limit is %d", size, maxBytes));
       }
-      body = size == 0 ? RequestBody.EMPTY : bodyPool.allocate(size);
+      body = size == 0 ? RequestBody.EMPTY : server.bodyPool.allocate(size);
       request = header;
       chunkReader.begin(size, body::write);
     }
     if (chunkReader.append(bytes) && request != null) {
       sinceNs = environment.nowNs();
       lastNotice = "";
-      handler.onRequest(this, request);
+      server.onRequest(this, request);
     }
   }
 
-  private void handleConfirm(ClientRequest.Confirm confirm, boolean hasBody) {
-    if (shard == null || hasBody) {
-      throw new MalformedMessageException(
-          "sent a confirmation with a body, or before a tensor was open");
-    }
-    confirmedSerial = confirm.serial();
-    handler.onConfirm(shard);
-  }
-
-  void answer(ServerReply.Answer answer) {
-    answer(ReplyStream.of(answer, ""));
+  void answer(Answer answer) {
+    answer(new ReplyStream(answer));
   }
 
   /**
@@ -211,7 +178,7 @@ final class ClientConnection implements Connection.Listener {
     takeBody().close();
     request = null;
     replyStream = reply;
-    handler.onReplyQueued(this);
+    server.onReplyQueued(this);
   }
 
   /** Sends as much of the reply as the connection accepts, and returns whether nothing is left. */
@@ -232,22 +199,37 @@ final class ClientConnection implements Connection.Listener {
   void sendNotice(String detail) {
     if (!detail.equals(lastNotice) && connection.isWritable()) {
       lastNotice = detail;
-      sendText(new ServerReply.Attachment(ServerReply.AttachmentKind.NOTICE, 0), detail);
+      sendText(Status.WAITING, detail);
     }
   }
 
-  private void sendText(ServerReply header, String detail) {
-    new ChunkedMessage(header::write, MessageBodies.of(detail)).sendNext(connection, environment);
+  private void sendText(Status status, String detail) {
+    new ChunkedMessage(Answer.of(status)::write, MessageBodies.of(detail))
+        .sendNext(connection, environment);
     connection.flush();
   }
 
   /** Sends an error at once, and closes the connection. */
-  void refuse(ServerReply.Status status, String detail) {
+  void refuse(Status status, String detail) {
     if (!disconnected) {
-      sendText(ServerReply.Answer.of(status), detail);
+      sendText(status, detail);
       connection.close();
       end(CloseReason.GOODBYE);
     }
+  }
+
+  @SuppressWarnings("AnnotateFormatMethod") // The annotation is not worth a dependency.
+  void refuse(Status status, String format, Object... values) {
+    refuse(status, String.format(Locale.ROOT, format, values));
+  }
+
+  /** Whether the body is empty or holds a range's values in fp32. If not, refuses the client. */
+  boolean checkValuesSize(ShardRange range) {
+    boolean fits = body.size() == 0 || body.size() == range.bytes();
+    if (!fits) {
+      refuse(Status.PROTOCOL_ERROR, "got %d bytes for a range of %d", body.size(), range.bytes());
+    }
+    return fits;
   }
 
   /** Aborts the connection as a network failure would, so that a live client redials. */
@@ -270,7 +252,7 @@ final class ClientConnection implements Connection.Listener {
       request = null;
       replyStream = null;
       takeBody().close();
-      handler.onDisconnected(this, closeReason);
+      server.onDisconnected(this, closeReason);
     }
   }
 }

@@ -6,12 +6,17 @@ import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.server.internal.state.ClientRecord;
+import io.gradwire.server.internal.state.ClientRecord.MemberStatus;
 import io.gradwire.server.internal.state.ClientTable;
 import io.gradwire.server.internal.state.ShardState;
 import io.gradwire.server.internal.state.ShardValues;
 import io.gradwire.server.internal.wire.ClientRequest;
+import io.gradwire.server.internal.wire.MessageBodies;
 import io.gradwire.server.internal.wire.RoundSummary;
-import io.gradwire.server.internal.wire.ServerReply;
+import io.gradwire.server.internal.wire.ServerReply.Answer;
+import io.gradwire.server.internal.wire.ServerReply.AttachmentKind;
+import io.gradwire.server.internal.wire.ServerReply.SnapshotRequest;
+import io.gradwire.server.internal.wire.ServerReply.Status;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collection;
@@ -34,9 +39,9 @@ abstract class ConsistencyPolicy {
   final ShardState shardState;
   final ClientTable clientTable;
 
-  ConsistencyPolicy(TensorShard shard, ShardState shardState) {
+  ConsistencyPolicy(TensorShard shard) {
     this.shard = shard;
-    this.shardState = shardState;
+    shardState = shard.state;
     clientTable = shardState.clientTable();
   }
 
@@ -74,13 +79,12 @@ abstract class ConsistencyPolicy {
   /**
    * Answers a push that has been applied, either just now or before a crash or a broken connection.
    */
-  void acknowledge(
-      ClientConnection client, ClientRecord row, ServerReply.SnapshotRequest snapshotRequest) {
+  void acknowledge(ClientConnection client, ClientRecord row, SnapshotRequest snapshotRequest) {
     ShardValues values = shardState.values();
     ReplyStream reply =
         ReplyStream.of(
-            new ServerReply.Answer(
-                ServerReply.Status.OK,
+            new Answer(
+                Status.OK,
                 values.version(),
                 values.updates(),
                 true,
@@ -93,13 +97,11 @@ abstract class ConsistencyPolicy {
     client.answer(
         summary == null
             ? reply
-            : reply.withAttachment(ServerReply.AttachmentKind.SUMMARY, row.version, summary));
+            : reply.withAttachment(AttachmentKind.SUMMARY, row.version, summary));
   }
 
   void answerPull(ClientConnection client, ClientRequest.Pull pull, long clock) {
-    client.answer(
-        ReplyStream.of(
-            shard.newAnswer(ServerReply.Status.OK, true, clock), shardState, pull.pullSpec()));
+    client.answer(ReplyStream.of(shard.newAnswer(true, clock), shardState, pull.pullSpec()));
   }
 
   /**
@@ -126,29 +128,24 @@ abstract class ConsistencyPolicy {
                   "rank " + other.rank(),
                   pushOf(other).metadata().signature());
       if (!rowOf(other).newcomer || rowOf(reference).newcomer) {
-        pushers.forEach(client -> client.refuse(ServerReply.Status.MISMATCH, mismatch));
+        pushers.forEach(client -> client.refuse(Status.MISMATCH, mismatch));
         return false;
       }
-      clientTable.setStatus(rowOf(other), ClientRecord.MemberStatus.NON_MEMBER);
-      other.answer(ReplyStream.of(ServerReply.Answer.of(ServerReply.Status.DROPPED), mismatch));
+      clientTable.setStatus(rowOf(other), MemberStatus.NON_MEMBER);
+      other.answer(new ReplyStream(Answer.of(Status.DROPPED), MessageBodies.of(mismatch)));
     }
-    if (differing.isEmpty()
-        && pushers.stream()
-                .mapToLong(
-                    client ->
-                        RoundSummary.PARTICIPANT_BYTES + pushOf(client).metadata().note().length)
-                .sum()
-            >= RoundSummary.MAX_BYTES - Long.BYTES * 2) {
-      pushers.forEach(
-          client ->
-              client.refuse(
-                  ServerReply.Status.LIMIT_REACHED,
-                  "takes "
-                      + RoundSummary.MAX_BYTES
-                      + " bytes of notes in one round; use fewer workers"));
-      return false;
+    return differing.isEmpty() && checkNotesFit(pushers);
+  }
+
+  private static boolean checkNotesFit(List<ClientConnection> pushers) {
+    long noteBytes =
+        pushers.stream().mapToLong(each -> pushOf(each).metadata().note().length).sum();
+    boolean fit = RoundSummary.fits(pushers.size(), noteBytes);
+    if (!fit) {
+      String limit = "takes %d bytes of notes in one round; use fewer workers";
+      pushers.forEach(each -> each.refuse(Status.LIMIT_REACHED, limit, RoundSummary.MAX_BYTES));
     }
-    return differing.isEmpty();
+    return fit;
   }
 
   /** Builds a round's summary. {@code usable} says whether the contributions could be applied. */
@@ -179,8 +176,7 @@ abstract class ConsistencyPolicy {
   }
 
   static void refuseCorrupt(ClientConnection client, CorruptAddendException e) {
-    client.refuse(
-        ServerReply.Status.PROTOCOL_ERROR, "cannot decode this client's push: " + e.getMessage());
+    client.refuse(Status.PROTOCOL_ERROR, "cannot decode this client's push: " + e.getMessage());
   }
 
   static String describeRanks(Collection<ClientRecord> rows) {

@@ -1,7 +1,7 @@
 package io.gradwire.server.internal.handler;
 
 import io.gradwire.server.internal.wire.ClientRequest;
-import io.gradwire.server.internal.wire.ServerReply;
+import io.gradwire.server.internal.wire.ServerReply.Status;
 import java.util.Collection;
 import java.util.HashSet;
 import java.util.List;
@@ -32,8 +32,7 @@ final class JobAbort {
     }
     for (ClientConnection client : waiting) {
       if (decided && clients.remove(client.id)) {
-        client.refuse(
-            ServerReply.Status.MISMATCH, "has stopped the job, since " + request.reason());
+        client.refuse(Status.MISMATCH, "has stopped the job, since " + request.reason());
       }
     }
     return clients.isEmpty();

@@ -6,7 +6,10 @@ import io.gradwire.server.internal.state.DeltaLog;
 import io.gradwire.server.internal.state.ShardState;
 import io.gradwire.server.internal.state.ShardValues;
 import io.gradwire.server.internal.wire.PullSpec;
-import io.gradwire.server.internal.wire.ServerReply;
+import io.gradwire.server.internal.wire.ServerReply.Answer;
+import io.gradwire.server.internal.wire.ServerReply.Attachment;
+import io.gradwire.server.internal.wire.ServerReply.AttachmentKind;
+import io.gradwire.server.internal.wire.ServerReply.Status;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -31,11 +34,11 @@ final class PullReplyStream extends ReplyStream {
   private long sentVersion;
   private long targetVersion;
 
-  PullReplyStream(ServerReply.Answer answer, ShardState shardState, PullSpec pullSpec) {
+  PullReplyStream(Answer answer, ShardState shardState, PullSpec pullSpec) {
     super(answer);
     values = shardState.values();
     deltaLog = values.deltaLog();
-    range = shardState.range();
+    range = shardState.identity().range();
     this.pullSpec = pullSpec;
   }
 
@@ -63,13 +66,11 @@ final class PullReplyStream extends ReplyStream {
               && deltaLog.covers(pullSpec.version()));
     }
     if (offset < end) {
-      long length = Math.min(ServerReply.Values.MAX_LENGTH, end - offset);
+      long length = Math.min(Attachment.MAX_VALUES, end - offset);
       targetVersion = values.version();
-      ChunkedMessage chunk =
-          new ChunkedMessage(
-              new ServerReply.Values(targetVersion, offset)::write, values.slice(offset, length));
+      Attachment header = new Attachment(AttachmentKind.VALUES, targetVersion, offset);
       offset += length;
-      return chunk;
+      return new ChunkedMessage(header::write, values.slice(header.offset(), length));
     }
     while (sentVersion < targetVersion) {
       long version = sentVersion + 1;
@@ -80,16 +81,16 @@ final class PullReplyStream extends ReplyStream {
       sentVersion = version;
       if (entry.frame() != null) {
         validWhile(() -> deltaLog.at(version) != null);
-        return attachment(ServerReply.AttachmentKind.DELTA, version, entry.frame());
+        return attachment(AttachmentKind.DELTA, version, entry.frame());
       }
     }
-    setResult(ServerReply.Status.OK, targetVersion, true);
+    setResult(Status.OK, targetVersion, true);
     return null;
   }
 
   private @Nullable ChunkedMessage fallBack() {
     if (sendsAllValues) {
-      setResult(ServerReply.Status.OK, firstVersion, false);
+      setResult(Status.OK, firstVersion, false);
       return null;
     }
     plan(false);

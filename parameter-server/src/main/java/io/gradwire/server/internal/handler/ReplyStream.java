@@ -6,7 +6,10 @@ import io.gradwire.internal.wire.ProtocolEnvironment;
 import io.gradwire.server.internal.state.ShardState;
 import io.gradwire.server.internal.wire.MessageBodies;
 import io.gradwire.server.internal.wire.PullSpec;
-import io.gradwire.server.internal.wire.ServerReply;
+import io.gradwire.server.internal.wire.ServerReply.Answer;
+import io.gradwire.server.internal.wire.ServerReply.Attachment;
+import io.gradwire.server.internal.wire.ServerReply.AttachmentKind;
+import io.gradwire.server.internal.wire.ServerReply.Status;
 import io.gradwire.transport.internal.Connection;
 import java.util.ArrayDeque;
 import java.util.Deque;
@@ -19,34 +22,27 @@ import org.jspecify.annotations.Nullable;
  * costs the server no memory. If the delta log drops an entry that is still needed, the subclass
  * falls back to the current data.
  */
-abstract class ReplyStream {
+class ReplyStream {
   private final Deque<ChunkedMessage> attachments = new ArrayDeque<>();
-  private ServerReply.Answer answer;
-  private String detail = "";
+  private Answer answer;
+  private final Frame answerBody;
   private @Nullable ChunkedMessage current;
   private BooleanSupplier isCurrentValid = () -> true;
   private boolean answering;
 
-  ReplyStream(ServerReply.Answer answer) {
-    this.answer = answer;
+  ReplyStream(Answer answer) {
+    this(answer, MessageBodies.NONE);
   }
 
-  static ReplyStream of(ServerReply.Answer answer, String detail) {
-    ReplyStream plain =
-        new ReplyStream(answer) {
-          @Override
-          @Nullable ChunkedMessage next() {
-            return null;
-          }
-        };
-    plain.detail = detail;
-    return plain;
+  ReplyStream(Answer answer, Frame answerBody) {
+    this.answer = answer;
+    this.answerBody = answerBody;
   }
 
   /** Creates a reply with the tensor data that the client asked for. */
-  static ReplyStream of(ServerReply.Answer answer, ShardState shardState, PullSpec pullSpec) {
+  static ReplyStream of(Answer answer, ShardState shardState, PullSpec pullSpec) {
     if (pullSpec.kind() == PullSpec.Kind.NOTHING) {
-      return of(answer, "");
+      return new ReplyStream(answer);
     }
     return shardState.identity().descriptor().isAveragingOnly()
         ? new RoundReplayStream(answer, shardState.values().deltaLog(), pullSpec)
@@ -54,21 +50,23 @@ abstract class ReplyStream {
   }
 
   /** Adds an attachment, which is sent before the tensor data. */
-  final ReplyStream withAttachment(ServerReply.AttachmentKind kind, long version, byte[] bytes) {
+  final ReplyStream withAttachment(AttachmentKind kind, long version, byte[] bytes) {
     return withAttachment(kind, version, MessageBodies.of(bytes));
   }
 
-  final ReplyStream withAttachment(ServerReply.AttachmentKind kind, long version, Frame body) {
+  final ReplyStream withAttachment(AttachmentKind kind, long version, Frame body) {
     attachments.add(attachment(kind, version, body));
     return this;
   }
 
-  static ChunkedMessage attachment(ServerReply.AttachmentKind kind, long version, Frame body) {
-    return new ChunkedMessage(new ServerReply.Attachment(kind, version)::write, body);
+  static ChunkedMessage attachment(AttachmentKind kind, long version, Frame body) {
+    return new ChunkedMessage(new Attachment(kind, version, 0)::write, body);
   }
 
   /** Returns the next message to send, or null when only the answer is left. */
-  abstract @Nullable ChunkedMessage next();
+  @Nullable ChunkedMessage next() {
+    return null;
+  }
 
   /**
    * Called when the message that {@link #next} last returned became invalid before it was fully
@@ -83,7 +81,7 @@ abstract class ReplyStream {
     isCurrentValid = condition;
   }
 
-  final void setResult(ServerReply.Status status, long version, boolean exact) {
+  final void setResult(Status status, long version, boolean exact) {
     answer = answer.with(status, version, exact);
   }
 
@@ -102,7 +100,7 @@ abstract class ReplyStream {
       }
       if (current == null) {
         answering = true;
-        current = new ChunkedMessage(answer::write, MessageBodies.of(detail));
+        current = new ChunkedMessage(answer::write, answerBody);
       }
       current.sendNext(connection, environment);
       if (current.isSent()) {

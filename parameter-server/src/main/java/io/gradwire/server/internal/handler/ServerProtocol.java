@@ -6,17 +6,17 @@ import io.gradwire.server.internal.store.RequestBodyPool;
 import io.gradwire.server.internal.store.ServerStorage;
 import io.gradwire.server.internal.wire.ClientHello;
 import io.gradwire.server.internal.wire.ClientRequest;
-import io.gradwire.server.internal.wire.ServerReply;
+import io.gradwire.server.internal.wire.ServerReply.Status;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.Transport;
 import java.util.LinkedHashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
-import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
+import org.jspecify.annotations.Nullable;
 
 /**
  * The server's side of the protocol, as a state machine that a thread or the simulation drives.
@@ -29,20 +29,19 @@ public final class ServerProtocol implements Transport.Acceptor {
   /** How often {@link #tick} should run. */
   public static final long TICK_NS = 50_000_000;
 
-  private final ProtocolEnvironment environment;
+  final ProtocolEnvironment environment;
+  final RequestBodyPool bodyPool;
   private final ServerLimits limits;
-  private final RequestBodyPool bodyPool;
   private final TensorRegistry registry;
-  private final ClientConnection.Handler router = new RequestRouter();
   private final Map<Long, ClientConnection> clients = new LinkedHashMap<>();
   private final Set<TensorShard> shardsToAdvance = new LinkedHashSet<>();
   private final Set<ClientConnection> clientsWithReplies = new LinkedHashSet<>();
 
-  /** Recovers the tensors that the storage holds. */
+  /** Recovers the tensors that the storage holds. A server without storage keeps nothing. */
   public ServerProtocol(
       ProtocolEnvironment environment,
       ServerLimits limits,
-      ServerStorage storage,
+      @Nullable ServerStorage storage,
       RequestBodyPool bodyPool,
       KernelChoice kernels) {
     this.environment = environment;
@@ -54,8 +53,7 @@ public final class ServerProtocol implements Transport.Acceptor {
   @Override
   public Connection.Listener accepted(Connection connection, byte[] hello) {
     Optional<Long> id = ClientHello.parseId(hello);
-    ClientConnection client =
-        new ClientConnection(id.orElse(0L), connection, environment, bodyPool, router);
+    ClientConnection client = new ClientConnection(id.orElse(0L), connection, this);
     ClientConnection earlier = clients.get(client.id);
     if (id.isEmpty() || (earlier != null && !earlier.key().equals(client.key()))) {
       client.abort();
@@ -66,61 +64,49 @@ public final class ServerProtocol implements Transport.Acceptor {
     }
     if (clients.size() >= limits.clients()) {
       client.refuse(
-          ServerReply.Status.LIMIT_REACHED,
-          String.format(
-              Locale.ROOT,
-              "has %d clients, which is its limit; close some, or raise its --max-clients",
-              limits.clients()));
+          Status.LIMIT_REACHED,
+          "has %d clients, which is its limit; close some, or raise its --max-clients",
+          limits.clients());
     } else {
       clients.put(client.id, client);
     }
     return client;
   }
 
-  private final class RequestRouter implements ClientConnection.Handler {
-    @Override
-    public long maxBodyBytes(ClientConnection client, ClientRequest request) {
-      return client.shard == null
-          ? registry.maxBodyBytes(client, request)
-          : client.shard.maxBodyBytes(request);
-    }
+  /** Returns the largest body that may follow a header, or throws if the request is not allowed. */
+  long maxBodyBytes(ClientConnection client, ClientRequest request) {
+    return client.shard == null
+        ? registry.maxBodyBytes(client, request)
+        : client.shard.maxBodyBytes(request);
+  }
 
-    @Override
-    public void onRequest(ClientConnection client, ClientRequest request) {
-      TensorShard shard = client.shard;
-      if (shard == null) {
-        registry.onRequest(client, request);
-        return;
-      }
-      shardsToAdvance.add(shard);
-      if (request instanceof ClientRequest.Leave) {
-        // Handle this at once, because the client closes the connection right after it.
-        shard.leave(client);
-      } else {
-        shard.onRequest(client);
-      }
+  /** Called when a request has fully arrived. */
+  void onRequest(ClientConnection client, ClientRequest request) {
+    TensorShard shard = client.shard;
+    if (shard == null) {
+      registry.onRequest(client, request);
+    } else {
+      scheduleAdvance(shard);
+      shard.onRequest(client, request);
     }
+  }
 
-    @Override
-    public void onConfirm(TensorShard shard) {
-      shardsToAdvance.add(shard);
-    }
+  void scheduleAdvance(TensorShard shard) {
+    shardsToAdvance.add(shard);
+  }
 
-    @Override
-    public void onReplyQueued(ClientConnection client) {
-      clientsWithReplies.add(client);
-    }
+  void onReplyQueued(ClientConnection client) {
+    clientsWithReplies.add(client);
+  }
 
-    @Override
-    public void onDisconnected(ClientConnection client, CloseReason closeReason) {
-      clients.remove(client.id, client);
-      TensorShard shard = client.shard;
-      if (shard == null) {
-        registry.onDisconnected(client);
-      } else {
-        shard.onDisconnected(client, closeReason);
-        shardsToAdvance.add(shard);
-      }
+  void onDisconnected(ClientConnection client, CloseReason closeReason) {
+    clients.remove(client.id, client);
+    TensorShard shard = client.shard;
+    if (shard == null) {
+      registry.onDisconnected(client);
+    } else {
+      shard.onDisconnected(client, closeReason);
+      scheduleAdvance(shard);
     }
   }
 
@@ -138,7 +124,7 @@ public final class ServerProtocol implements Transport.Acceptor {
     }
     clientsWithReplies.removeIf(ClientConnection::sendAvailable);
     // Compact after replying, so that the snapshot is written while the workers compute.
-    advanced.forEach(shard -> shard.shardState().compact());
+    advanced.forEach(shard -> shard.state.compact());
   }
 
   public void tick() {

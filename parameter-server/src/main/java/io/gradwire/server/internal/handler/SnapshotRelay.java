@@ -125,7 +125,7 @@ final class SnapshotRelay {
   private void sendNote(ClientConnection client) {
     if (note.length > 0) {
       client.answer(
-          ReplyStream.of(ServerReply.Answer.of(ServerReply.Status.OK), "")
+          new ReplyStream(ServerReply.Answer.of(ServerReply.Status.OK))
               .withAttachment(ServerReply.AttachmentKind.BLOB, 0, note));
     } else {
       boolean mayCome =

@@ -2,12 +2,12 @@ package io.gradwire.server.internal.handler;
 
 import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.server.internal.state.ClientRecord;
-import io.gradwire.server.internal.state.ShardState;
 import io.gradwire.server.internal.wire.ClientRequest;
 import io.gradwire.server.internal.wire.RoundSummary;
-import io.gradwire.server.internal.wire.ServerReply;
+import io.gradwire.server.internal.wire.ServerReply.Answer;
+import io.gradwire.server.internal.wire.ServerReply.SnapshotRequest;
+import io.gradwire.server.internal.wire.ServerReply.Status;
 import java.util.List;
-import java.util.Locale;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
@@ -25,8 +25,8 @@ final class SyncPolicy extends ConsistencyPolicy {
    */
   private static final int MAX_SKEW = 4;
 
-  SyncPolicy(TensorShard shard, ShardState shardState) {
-    super(shard, shardState);
+  SyncPolicy(TensorShard shard) {
+    super(shard);
   }
 
   private long openRound() {
@@ -57,9 +57,9 @@ final class SyncPolicy extends ConsistencyPolicy {
     } else if (client.pendingRequest() instanceof ClientRequest.Push push) {
       // Invariant: a repeated push is not applied again.
       if (row != null && push.serial() <= row.serial) {
-        acknowledge(client, row, ServerReply.SnapshotRequest.NONE);
+        acknowledge(client, row, SnapshotRequest.NONE);
       } else if (row == null || !isMember || push.clock() < Math.max(row.clock, openRound())) {
-        client.answer(ServerReply.Answer.of(ServerReply.Status.DROPPED));
+        client.answer(Answer.of(Status.DROPPED));
       } else {
         skipTo(client, row, push.clock());
       }
@@ -73,13 +73,11 @@ final class SyncPolicy extends ConsistencyPolicy {
   private boolean skipTo(ClientConnection client, ClientRecord row, long clock) {
     if (clock > openRound() + MAX_SKEW) {
       client.refuse(
-          ServerReply.Status.STATE_LOST,
-          String.format(
-              Locale.ROOT,
-              "is at round %d, and the tensor's other servers at %d; restore all of their state"
-                  + " folders from copies taken at the same time",
-              openRound(),
-              clock));
+          Status.STATE_LOST,
+          "is at round %d, and the tensor's other servers at %d; restore all of their state"
+              + " folders from copies taken at the same time",
+          openRound(),
+          clock);
       return false;
     }
     row.clock = Math.max(row.clock, clock);
@@ -125,9 +123,11 @@ final class SyncPolicy extends ConsistencyPolicy {
     try {
       usable =
           !contributors.isEmpty()
-              && shardState.combine(
-                  pushers.stream().map(client -> pushOf(client).contribution()).toList(),
-                  contributors.stream().map(ClientConnection::body).toList());
+              && shardState
+                  .aggregator()
+                  .combine(
+                      pushers.stream().map(client -> pushOf(client).contribution()).toList(),
+                      contributors.stream().map(ClientConnection::body).toList());
     } catch (CorruptAddendException e) {
       refuseCorrupt(contributors.get(e.addendIndex()), e);
       return true;
@@ -140,10 +140,10 @@ final class SyncPolicy extends ConsistencyPolicy {
     } else {
       shardState.recordEmptyRound(summary);
     }
-    ServerReply.SnapshotRequest snapshotRequest = shard.snapshotRequest();
+    SnapshotRequest snapshotRequest = shard.snapshotRelay.snapshotRequest();
     for (ClientConnection client : pushers) {
       acknowledge(client, rowOf(client), snapshotRequest);
-      snapshotRequest = ServerReply.SnapshotRequest.NONE;
+      snapshotRequest = SnapshotRequest.NONE;
     }
     return true;
   }

@@ -5,13 +5,15 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.ProtocolEnvironment;
-import io.gradwire.server.internal.config.ShardRange;
 import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.state.ShardIdentity;
 import io.gradwire.server.internal.state.ShardState;
 import io.gradwire.server.internal.store.ServerStorage;
 import io.gradwire.server.internal.store.ShardJournal;
 import io.gradwire.server.internal.wire.ClientRequest;
-import io.gradwire.server.internal.wire.ServerReply;
+import io.gradwire.server.internal.wire.ServerReply.Answer;
+import io.gradwire.server.internal.wire.ServerReply.SnapshotRequest;
+import io.gradwire.server.internal.wire.ServerReply.Status;
 import java.util.Collection;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
@@ -34,26 +36,19 @@ final class TensorRegistry {
   private static final String KEEP_STATE_ADVICE =
       "give each server a folder for its state, and start it on that one";
 
-  private static final String AWAITING_VALUES_NOTICE = "waits for another client's initial values";
-
-  private final ServerStorage storage;
+  private final @Nullable ServerStorage storage;
   private final ProtocolEnvironment environment;
   private final ServerLimits limits;
   private final KernelChoice kernels;
   private final Map<String, TensorShard> shards = new LinkedHashMap<>();
 
-  /**
-   * For each tensor that is being created, the one client that was asked for the initial values.
-   */
-  private final Map<String, PendingCreation> pendingCreations = new HashMap<>();
+  /** The tensors being created, each by the one client that was asked for its initial values. */
+  private final Map<ClientConnection, ShardIdentity> creations = new HashMap<>();
 
   private final Set<ClientConnection> waiting = new LinkedHashSet<>();
-  private long reservedBytes;
-
-  private record PendingCreation(ClientConnection supplier, ShardState.Identity identity) {}
 
   TensorRegistry(
-      ServerStorage storage,
+      @Nullable ServerStorage storage,
       ProtocolEnvironment environment,
       ServerLimits limits,
       KernelChoice kernels) {
@@ -62,12 +57,8 @@ final class TensorRegistry {
     this.limits = limits;
     this.kernels = kernels;
     try {
-      for (ShardJournal journal : storage.journals()) {
-        ShardState shardState =
-            ShardState.recover(journal, kernels, limits.rows(), this::reserveRecovered);
-        String name = shardState.identity().name();
-        shards.put(name, new TensorShard(shardState, environment, limits));
-        LOG.info("Recovered \"{}\" at version {}", name, shardState.values().version());
+      if (storage != null) {
+        storage.journals().forEach(this::recover);
       }
     } catch (RuntimeException | Error e) {
       close();
@@ -75,40 +66,45 @@ final class TensorRegistry {
     }
   }
 
-  private static long footprint(ShardState.Identity identity) {
+  private void recover(ShardJournal journal) {
+    ShardState state = ShardState.recover(journal, kernels, limits.rows(), this::admitRecovered);
+    shards.put(state.identity().name(), new TensorShard(state, environment, limits));
+    LOG.info("Recovered \"{}\" at version {}", state.identity().name(), state.values().version());
+  }
+
+  private void admitRecovered(ShardIdentity identity) {
+    String violation = limitViolation(identity);
+    if (violation != null) {
+      throw new IllegalStateException(
+          "cannot recover the saved state, since the server " + violation);
+    }
+  }
+
+  private static long footprint(ShardIdentity identity) {
     return identity.descriptor().memoryFootprint(identity.range());
   }
 
-  private void reserveRecovered(ShardState.Identity identity) {
-    String limitViolation = limitViolation(identity);
-    if (!limitViolation.isEmpty()) {
-      throw new IllegalStateException(
-          "cannot recover the saved state, since the server " + limitViolation);
-    }
-    reservedBytes += footprint(identity);
-  }
-
-  /**
-   * Returns the reason why the tensor does not fit within the limits, or an empty string if it
-   * fits.
-   */
-  private String limitViolation(ShardState.Identity identity) {
-    if (shards.size() + pendingCreations.size() >= limits.tensors()) {
+  /** Returns the reason why one more tensor does not fit within the limits, or null if it does. */
+  private @Nullable String limitViolation(ShardIdentity identity) {
+    if (shards.size() + creations.size() >= limits.tensors()) {
       return String.format(
           Locale.ROOT,
           "holds %d tensors, which is its limit; delete some, or raise its --max-tensors",
           limits.tensors());
     }
-    long needed = footprint(identity);
-    return needed <= limits.bytes() - reservedBytes
-        ? ""
+    long freeBytes =
+        limits.bytes()
+            - shards().stream().mapToLong(shard -> footprint(shard.identity)).sum()
+            - creations.values().stream().mapToLong(TensorRegistry::footprint).sum();
+    return footprint(identity) <= freeBytes
+        ? null
         : String.format(
             Locale.ROOT,
             "needs %d bytes of memory for its range of \"%s\", and has %d of its limit of %d left;"
                 + " use more servers, or raise its heap and --max-bytes",
-            needed,
+            footprint(identity),
             identity.name(),
-            limits.bytes() - reservedBytes,
+            freeBytes,
             limits.bytes());
   }
 
@@ -116,21 +112,14 @@ final class TensorRegistry {
     return shards.values();
   }
 
-  private @Nullable PendingCreation pendingCreationOf(ClientConnection client) {
-    PendingCreation creation =
-        client.open == null ? null : pendingCreations.get(client.open.name());
-    return creation != null && creation.supplier.equals(client) ? creation : null;
-  }
-
   long maxBodyBytes(ClientConnection client, ClientRequest request) {
-    PendingCreation creation = pendingCreationOf(client);
+    ShardIdentity creation = creations.get(client);
     if (creation != null && request instanceof ClientRequest.Assign) {
-      return creation.identity.descriptor().isAveragingOnly()
-          ? 0
-          : creation.identity.range().bytes();
-    } else if (client.open == null
-        && (request instanceof ClientRequest.Open || request instanceof ClientRequest.Delete)) {
-      return request instanceof ClientRequest.Open ? TensorDescriptor.MAX_BYTES : 0;
+      return creation.assignedBytes();
+    } else if (client.open == null && request instanceof ClientRequest.Open) {
+      return TensorDescriptor.MAX_BYTES;
+    } else if (client.open == null && request instanceof ClientRequest.Delete) {
+      return 0;
     }
     throw new MalformedMessageException(
         "sent a request that is not allowed before a tensor is open");
@@ -149,11 +138,7 @@ final class TensorRegistry {
   }
 
   void onDisconnected(ClientConnection client) {
-    PendingCreation creation = pendingCreationOf(client);
-    if (creation != null) {
-      pendingCreations.remove(creation.identity.name());
-      reservedBytes -= footprint(creation.identity);
-    }
+    creations.remove(client);
   }
 
   void advance() {
@@ -162,109 +147,76 @@ final class TensorRegistry {
       if (client.pendingRequest() instanceof ClientRequest.Assign assign) {
         create(client, assign);
       } else if (client.pendingRequest() instanceof ClientRequest.Delete delete) {
-        long tensorId = delete(delete);
-        client.answer(
-            new ServerReply.Answer(
-                ServerReply.Status.OK, 0, 0, false, tensorId, 0, ServerReply.SnapshotRequest.NONE));
+        client.answer(new Answer(Status.OK, 0, 0, false, delete(delete), 0, SnapshotRequest.NONE));
       }
     }
     for (ClientConnection client : List.copyOf(waiting)) {
       if (client.pendingRequest() instanceof ClientRequest.Open open) {
-        open(client, open);
+        try {
+          open(client, open);
+        } catch (IllegalArgumentException | MalformedMessageException e) {
+          refuseDescriptor(client, e);
+        }
       }
     }
     waiting.removeIf(client -> client.pendingRequest() == null);
   }
 
+  private static void refuseDescriptor(ClientConnection client, RuntimeException e) {
+    client.refuse(Status.MISMATCH, "cannot take this tensor: " + e.getMessage());
+  }
+
   private void open(ClientConnection client, ClientRequest.Open open) {
     TensorShard shard = shards.get(open.name());
+    boolean creates = open.creates() && client.body().size() > 0;
     if (shard != null) {
       openExisting(client, open, shard);
-    } else if (!open.creates() || client.body().size() == 0) {
-      if (open.tensorId() == 0) {
-        client.refuse(ServerReply.Status.NOT_FOUND, "has no such tensor; init it first");
-      } else if (mayBeCreatedSoon(client, open)) {
-        client.sendNotice(AWAITING_VALUES_NOTICE);
-      } else {
-        client.refuse(
-            ServerReply.Status.STATE_LOST,
-            "no longer has the tensor: it was deleted, or the server was restarted without its"
-                + " state; "
-                + KEEP_STATE_ADVICE);
-      }
-    } else if (mayBeCreatedSoon(client, open)) {
-      client.sendNotice(AWAITING_VALUES_NOTICE);
+    } else if (!creates && open.tensorId() == 0) {
+      client.refuse(Status.NOT_FOUND, "has no such tensor; init it first");
+    } else if (client.ageNs() < open.deferNs()
+        || creations.values().stream().anyMatch(each -> each.name().equals(open.name()))) {
+      client.sendNotice("waits for another client's initial values");
+    } else if (creates) {
+      requestInitialValues(client, open);
     } else {
-      decodeDescriptor(client)
-          .ifPresent(
-              descriptor ->
-                  requestInitialValues(
-                      client,
-                      new ShardState.Identity(
-                          open.name(),
-                          open.index(),
-                          open.count(),
-                          open.tensorId() == 0 ? environment.newIncarnation() | 1 : open.tensorId(),
-                          descriptor)));
-    }
-  }
-
-  /** Whether another client may be about to create the tensor. */
-  private boolean mayBeCreatedSoon(ClientConnection client, ClientRequest.Open open) {
-    return pendingCreations.containsKey(open.name()) || client.ageNs() < open.deferNs();
-  }
-
-  private static Optional<TensorDescriptor> decodeDescriptor(ClientConnection client) {
-    try {
-      return Optional.of(TensorDescriptor.decode(client.body().toByteArray()));
-    } catch (IllegalArgumentException | MalformedMessageException e) {
-      client.refuse(ServerReply.Status.MISMATCH, "cannot take this tensor: " + e.getMessage());
-      return Optional.empty();
-    }
-  }
-
-  private void requestInitialValues(ClientConnection client, ShardState.Identity identity) {
-    String limitViolation = limitViolation(identity);
-    if (limitViolation.isEmpty()) {
-      pendingCreations.put(identity.name(), new PendingCreation(client, identity));
-      reservedBytes += footprint(identity);
-      client.answer(ServerReply.Answer.of(ServerReply.Status.NEEDS_VALUES));
-    } else {
-      client.refuse(ServerReply.Status.LIMIT_REACHED, limitViolation);
-    }
-  }
-
-  /**
-   * Checks that a request's body is empty or has the size of the range in fp32. Otherwise refuses
-   * the client and returns false.
-   */
-  static boolean checkValuesSize(ClientConnection client, ShardRange range) {
-    boolean fits = client.body().size() == 0 || client.body().size() == range.bytes();
-    if (!fits) {
       client.refuse(
-          ServerReply.Status.PROTOCOL_ERROR,
-          "got " + client.body().size() + " bytes for a range of " + range.bytes());
+          Status.STATE_LOST,
+          "no longer has the tensor: it was deleted, or the server was restarted without its state;"
+              + " "
+              + KEEP_STATE_ADVICE);
     }
-    return fits;
+  }
+
+  private void requestInitialValues(ClientConnection client, ClientRequest.Open open) {
+    TensorDescriptor descriptor = TensorDescriptor.decode(client.body().toByteArray());
+    long tensorId = open.tensorId() == 0 ? environment.newIncarnation() | 1 : open.tensorId();
+    ShardIdentity identity =
+        new ShardIdentity(open.name(), open.index(), open.count(), tensorId, descriptor);
+    String violation = limitViolation(identity);
+    if (violation == null) {
+      creations.put(client, identity);
+      client.answer(Answer.of(Status.NEEDS_VALUES));
+    } else {
+      client.refuse(Status.LIMIT_REACHED, violation);
+    }
   }
 
   private void create(ClientConnection client, ClientRequest.Assign assign) {
-    ShardState.Identity identity = requireNonNull(pendingCreationOf(client)).identity;
-    if (!checkValuesSize(client, identity.range())) {
+    ShardIdentity identity = requireNonNull(creations.remove(client));
+    if (!client.checkValuesSize(identity.range())) {
       return;
     }
-    ShardState shardState;
+    ShardJournal journal = storage == null ? null : storage.create(identity.name());
+    TensorShard shard;
     try {
-      shardState =
-          new ShardState(identity, storage.create(identity.name()), kernels, limits.rows());
+      ShardState state = new ShardState(identity, journal, kernels, limits.rows());
+      shard = new TensorShard(state, environment, limits);
     } catch (IllegalArgumentException e) {
-      client.refuse(ServerReply.Status.MISMATCH, "cannot take this tensor: " + e.getMessage());
+      refuseDescriptor(client, e);
       return;
     }
-    shardState.assign(client.body(), assign.updates(), true);
-    pendingCreations.remove(identity.name());
-    TensorShard shard = new TensorShard(shardState, environment, limits);
     shards.put(identity.name(), shard);
+    shard.state.assign(client.body(), assign.updates(), true);
     LOG.info(
         "Holding {} elements of \"{}\" under {} and {}",
         identity.range().length(),
@@ -275,66 +227,50 @@ final class TensorRegistry {
   }
 
   private void openExisting(ClientConnection client, ClientRequest.Open open, TensorShard shard) {
-    ShardState shardState = shard.shardState();
-    ShardState.Identity identity = shardState.identity();
+    ShardIdentity identity = shard.identity;
+    long version = shard.state.values().version();
     if (open.index() != identity.index() || open.count() != identity.count()) {
       client.refuse(
-          ServerReply.Status.MISMATCH,
-          String.format(
-              Locale.ROOT,
-              "is server %d of %d for this tensor, but this worker lists it as %d of %d; give every"
-                  + " worker the same servers in the same order",
-              identity.index(),
-              identity.count(),
-              open.index(),
-              open.count()));
+          Status.MISMATCH,
+          "is server %d of %d for this tensor, but this worker lists it as %d of %d; give every"
+              + " worker the same servers in the same order",
+          identity.index(),
+          identity.count(),
+          open.index(),
+          open.count());
     } else if (isRankTaken(client, shard)) {
       client.refuse(
-          ServerReply.Status.MISMATCH,
-          String.format(
-              Locale.ROOT,
-              "has a worker with another key as rank %d; give each worker its own RANK",
-              open.rank()));
+          Status.MISMATCH,
+          "has a worker with another key as rank %d; give each worker its own RANK",
+          open.rank());
     } else if (open.tensorId() != 0 && open.tensorId() != identity.tensorId()) {
       client.refuse(
-          ServerReply.Status.STATE_LOST,
+          Status.STATE_LOST,
           "has another tensor of this name than the client or its first server knows; delete the"
               + " tensor everywhere, or "
               + KEEP_STATE_ADVICE);
-    } else if (open.seenVersion() > shardState.values().version()) {
+    } else if (open.seenVersion() > version) {
+      String regression = "has gone back from version " + open.seenVersion() + " to " + version;
+      client.refuse(Status.STATE_LOST, regression + "; " + KEEP_STATE_ADVICE);
+    } else if (shard.state.clientTable().mayHaveEvicted(client.id, open.versionBeforePush())) {
       client.refuse(
-          ServerReply.Status.STATE_LOST,
-          String.format(
-              Locale.ROOT,
-              "has gone back from version %d to %d; %s",
-              open.seenVersion(),
-              shardState.values().version(),
-              KEEP_STATE_ADVICE));
-    } else if (shardState.clientTable().mayHaveEvicted(client.id, open.versionBeforePush())) {
-      client.refuse(
-          ServerReply.Status.STATE_LOST,
-          String.format(
-              Locale.ROOT,
-              "cannot tell whether it applied this client's last push, since %d other clients have"
-                  + " since disconnected without closing",
-              limits.rows()));
+          Status.STATE_LOST,
+          "cannot tell whether it applied this client's last push, since %d other clients have"
+              + " since disconnected without closing",
+          limits.rows());
     } else if (client.body().size() == 0) {
       shard.attachClient(client, open.tensorId() == 0);
     } else {
-      decodeDescriptor(client)
-          .ifPresent(
-              clientDescriptor ->
-                  identity
-                      .descriptor()
-                      .differenceFrom(clientDescriptor)
-                      .ifPresentOrElse(
-                          difference ->
-                              client.refuse(
-                                  ServerReply.Status.MISMATCH,
-                                  difference
-                                      + "; configure every worker alike, and start a new job on"
-                                      + " empty servers"),
-                          () -> shard.attachClient(client, false)));
+      TensorDescriptor requested = TensorDescriptor.decode(client.body().toByteArray());
+      Optional<String> difference = identity.descriptor().differenceFrom(requested);
+      if (difference.isPresent()) {
+        client.refuse(
+            Status.MISMATCH,
+            difference.get()
+                + "; configure every worker alike, and start a new job on empty servers");
+      } else {
+        shard.attachClient(client, false);
+      }
     }
   }
 
@@ -343,44 +279,32 @@ final class TensorRegistry {
    * tensor, the only kind with extra settings. Other clients need no ranks, and may share one.
    */
   private static boolean isRankTaken(ClientConnection client, TensorShard shard) {
-    return !shard.shardState().identity().descriptor().extraSettings().isEmpty()
+    return !shard.identity.descriptor().extraSettings().isEmpty()
         && shard.clients().stream()
             .anyMatch(other -> other.rank() == client.rank() && !other.key().equals(client.key()));
   }
 
-  /**
-   * Deletes the named tensor if its ID matches. Returns the ID of the tensor that had the name, or
-   * 0.
-   */
+  /** Deletes the named tensor if its ID matches. Returns the ID that the name had, or 0. */
   private long delete(ClientRequest.Delete request) {
     TensorShard shard = shards.get(request.name());
-    if (shard == null) {
-      return 0;
-    }
-    long tensorId = shard.shardState().identity().tensorId();
-    if (tensorId == request.tensorId()) {
+    if (shard != null && shard.identity.tensorId() == request.tensorId()) {
       shards.remove(request.name());
       for (ClientConnection client : shard.clients()) {
         client.shard = null;
-        client.refuse(
-            ServerReply.Status.STATE_LOST, "has deleted the tensor at a client's request");
+        client.refuse(Status.STATE_LOST, "has deleted the tensor at a client's request");
       }
       shard.close();
-      shard.shardState().delete();
-      reservedBytes -= footprint(shard.shardState().identity());
+      shard.state.delete();
     }
-    return tensorId;
+    return shard == null ? 0 : shard.identity.tensorId();
   }
 
   boolean contains(TensorShard shard) {
-    return shard.equals(shards.get(shard.shardState().identity().name()));
+    return shard.equals(shards.get(shard.identity.name()));
   }
 
   void close() {
-    for (TensorShard shard : shards.values()) {
-      shard.close();
-      shard.shardState().close();
-    }
+    shards.values().forEach(TensorShard::close);
     shards.clear();
   }
 }

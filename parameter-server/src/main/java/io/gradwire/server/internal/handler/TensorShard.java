@@ -3,21 +3,28 @@ package io.gradwire.server.internal.handler;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.ProtocolEnvironment;
-import io.gradwire.server.internal.config.ShardRange;
 import io.gradwire.server.internal.state.ClientRecord;
+import io.gradwire.server.internal.state.ClientRecord.MemberStatus;
 import io.gradwire.server.internal.state.ClientTable;
+import io.gradwire.server.internal.state.ShardIdentity;
 import io.gradwire.server.internal.state.ShardState;
+import io.gradwire.server.internal.state.ShardValues;
 import io.gradwire.server.internal.wire.ClientRequest;
-import io.gradwire.server.internal.wire.ServerReply;
+import io.gradwire.server.internal.wire.MessageBodies;
+import io.gradwire.server.internal.wire.ServerReply.Answer;
+import io.gradwire.server.internal.wire.ServerReply.AttachmentKind;
+import io.gradwire.server.internal.wire.ServerReply.SnapshotRequest;
+import io.gradwire.server.internal.wire.ServerReply.Status;
 import io.gradwire.transport.internal.CloseReason;
 import java.util.LinkedHashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
-import java.util.Locale;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
@@ -33,13 +40,14 @@ final class TensorShard {
   /** After a request has been pending this long, its client is told what it is waiting for. */
   private static final long NOTICE_DELAY_NS = 200_000_000;
 
-  private final ShardState shardState;
+  final ShardState state;
+  final ShardIdentity identity;
+  final SnapshotRelay snapshotRelay;
   private final ClientTable clientTable;
   private final ProtocolEnvironment environment;
   private final ServerLimits limits;
   private final ConsistencyPolicy policy;
-  private final SnapshotRelay snapshotRelay;
-  private final Map<Long, ClientConnection> visits = new LinkedHashMap<>();
+  private final Map<Long, ClientConnection> connections = new LinkedHashMap<>();
   private final Set<ClientConnection> pendingClients = new LinkedHashSet<>();
 
   /** Members without a connection, with the time at which each will be dropped. */
@@ -47,31 +55,26 @@ final class TensorShard {
 
   private @Nullable JobAbort abort;
 
-  TensorShard(ShardState shardState, ProtocolEnvironment environment, ServerLimits limits) {
-    this.shardState = shardState;
+  TensorShard(ShardState state, ProtocolEnvironment environment, ServerLimits limits) {
+    this.state = state;
+    identity = state.identity();
     this.environment = environment;
     this.limits = limits;
-    clientTable = shardState.clientTable();
+    clientTable = state.clientTable();
     policy =
-        shardState.identity().descriptor().consistency().isSync()
-            ? new SyncPolicy(this, shardState)
-            : new AsyncPolicy(this, shardState);
-    snapshotRelay = new SnapshotRelay(this, shardState, environment, 2 * limits.peerTimeoutNs());
+        identity.descriptor().consistency().isSync() ? new SyncPolicy(this) : new AsyncPolicy(this);
+    snapshotRelay = new SnapshotRelay(this, state, environment, 2 * limits.peerTimeoutNs());
     clientTable
         .members()
         .forEach(row -> dropDeadlines.put(row, environment.nowNs() + limits.peerTimeoutNs()));
   }
 
-  ShardState shardState() {
-    return shardState;
-  }
-
   List<ClientConnection> clients() {
-    return List.copyOf(visits.values());
+    return List.copyOf(connections.values());
   }
 
   @Nullable ClientConnection connectionOf(ClientRecord row) {
-    return visits.get(row.id);
+    return connections.get(row.id);
   }
 
   /** The clients whose requests are not answered yet, oldest first. */
@@ -80,51 +83,27 @@ final class TensorShard {
     return List.copyOf(pendingClients);
   }
 
-  ServerReply.Answer newAnswer(ServerReply.Status status, boolean flag, long number) {
-    return new ServerReply.Answer(
-        status,
-        shardState.values().version(),
-        shardState.values().updates(),
-        flag,
-        number,
-        0,
-        ServerReply.SnapshotRequest.NONE);
-  }
-
-  ServerReply.SnapshotRequest snapshotRequest() {
-    return snapshotRelay.snapshotRequest();
-  }
-
-  void keepNote(byte[] note) {
-    snapshotRelay.keepNote(note);
+  Answer newAnswer(boolean flag, long number) {
+    ShardValues values = state.values();
+    return new Answer(
+        Status.OK, values.version(), values.updates(), flag, number, 0, SnapshotRequest.NONE);
   }
 
   void attachClient(ClientConnection client, boolean withDescriptor) {
     client.shard = this;
-    visits.put(client.id, client);
+    connections.put(client.id, client);
     ClientRecord row = clientTable.find(client.id);
     if (row != null) {
       row.connected = true;
       dropDeadlines.remove(row);
     }
-    ReplyStream reply =
-        ReplyStream.of(
-            newAnswer(
-                ServerReply.Status.OK,
-                clientTable.hasActiveMembers(),
-                shardState.identity().tensorId()),
-            "");
-    client.answer(
-        withDescriptor
-            ? reply.withAttachment(
-                ServerReply.AttachmentKind.DESCRIPTOR,
-                0,
-                shardState.identity().descriptor().encode())
-            : reply);
+    Frame body =
+        withDescriptor ? MessageBodies.of(identity.descriptor().encode()) : MessageBodies.NONE;
+    client.answer(new ReplyStream(newAnswer(true, identity.tensorId()), body));
   }
 
   void onDisconnected(ClientConnection client, CloseReason closeReason) {
-    visits.remove(client.id);
+    connections.remove(client.id);
     ClientRecord row = clientTable.find(client.id);
     if (row == null) {
       return;
@@ -139,50 +118,55 @@ final class TensorShard {
   }
 
   private void drop(ClientRecord row, String reason) {
-    LOG.info(
-        "Continuing without rank {} in \"{}\", since {}",
-        row.rank,
-        shardState.identity().name(),
-        reason);
-    clientTable.setStatus(row, ClientRecord.MemberStatus.NON_MEMBER);
+    LOG.info("Continuing without rank {} in \"{}\", since {}", row.rank, identity.name(), reason);
+    clientTable.setStatus(row, MemberStatus.NON_MEMBER);
+  }
+
+  /** Only the first server keeps blobs, and without sync only it tracks members. */
+  private boolean accepts(ClientRequest request) {
+    boolean sync = identity.descriptor().consistency().isSync();
+    if (request instanceof ClientRequest.Register
+        || (request instanceof ClientRequest.Push push && push.metadata().isBarrier())) {
+      return sync || identity.isFirstServer();
+    } else if (request instanceof ClientRequest.SaveResidual
+        || request instanceof ClientRequest.RestoreResidual) {
+      return sync;
+    } else if (request instanceof ClientRequest.AwaitStart
+        || request instanceof ClientRequest.PutBlob
+        || request instanceof ClientRequest.GetBlob
+        || request instanceof ClientRequest.Abort) {
+      return identity.isFirstServer();
+    }
+    return !(request instanceof ClientRequest.Open || request instanceof ClientRequest.Delete);
   }
 
   long maxBodyBytes(ClientRequest request) {
-    boolean isFirstServer = shardState.identity().index() == 0;
-    boolean sync = shardState.identity().descriptor().consistency().isSync();
-    if (request instanceof ClientRequest.Push push
-        && (isFirstServer || sync || !push.metadata().isBarrier())) {
-      return push.contribution().contributes() ? shardState.maxPushBytes() : 0;
-    } else if (request instanceof ClientRequest.Assign) {
-      return shardState.identity().descriptor().isAveragingOnly() ? 0 : shardState.range().bytes();
-    } else if (request instanceof ClientRequest.PutBlob && isFirstServer) {
-      return ShardRange.maxBlobBytes(shardState.identity().descriptor().layout());
-    } else if (request instanceof ClientRequest.RestoreResidual && sync) {
-      return ShardRange.maxBlobBytes(shardState.identity().descriptor().layout());
-    } else if (request instanceof ClientRequest.Pull
-        || (request instanceof ClientRequest.SaveResidual && sync)
-        || (request instanceof ClientRequest.Abort && isFirstServer)
-        || request instanceof ClientRequest.Unregister
-        || request instanceof ClientRequest.Leave
-        || (request instanceof ClientRequest.Register && (isFirstServer || sync))
-        || ((request instanceof ClientRequest.AwaitStart
-                || request instanceof ClientRequest.GetBlob)
-            && isFirstServer)) {
-      return 0;
+    if (!accepts(request)) {
+      throw new MalformedMessageException(
+          "sent a request that this server does not accept for the open tensor");
+    } else if (request instanceof ClientRequest.Push push && push.contribution().contributes()) {
+      return state.aggregator().maxFrameBytes();
+    } else if (request instanceof ClientRequest.PutBlob
+        || request instanceof ClientRequest.RestoreResidual) {
+      return identity.descriptor().maxBlobBytes();
     }
-    throw new MalformedMessageException(
-        "sent a request that this server does not accept for the open tensor");
+    return request instanceof ClientRequest.Assign ? identity.assignedBytes() : 0;
   }
 
-  void onRequest(ClientConnection client) {
-    pendingClients.remove(client);
-    pendingClients.add(client);
+  void onRequest(ClientConnection client, ClientRequest request) {
+    if (request instanceof ClientRequest.Leave) {
+      // Forget the client at once, because it closes the connection right after this.
+      Optional.ofNullable(clientTable.find(client.id)).ifPresent(clientTable::remove);
+    } else {
+      pendingClients.remove(client);
+      pendingClients.add(client);
+    }
   }
 
   /** Carries out every pending request that can proceed, and makes the changes durable. */
   void advance() {
     pendingClients().forEach(this::handleRequest);
-    if (abort != null && abort.refuse(pendingClients(), shardState.values().updates())) {
+    if (abort != null && abort.refuse(pendingClients(), state.values().updates())) {
       abort = null;
     }
     tryCompleteStartBarrier();
@@ -193,57 +177,46 @@ final class TensorShard {
       }
     }
     // Invariant: a push is on disk before it is acknowledged.
-    shardState.sync();
+    state.sync();
   }
 
   private void handleRequest(ClientConnection client) {
     ClientRequest request = client.pendingRequest();
     ClientRecord row = clientTable.find(client.id);
     if (request instanceof ClientRequest.Register register) {
-      client.answer(
-          newAnswer(
-              ServerReply.Status.OK, true, register(client, register.started(), register.clock())));
+      client.answer(newAnswer(true, register(client, register.started(), register.clock())));
     } else if (request instanceof ClientRequest.Unregister) {
       if (row != null && row.isMember()) {
-        clientTable.setStatus(row, ClientRecord.MemberStatus.NON_MEMBER);
+        clientTable.setStatus(row, MemberStatus.NON_MEMBER);
       }
-      client.answer(newAnswer(ServerReply.Status.OK, true, 0));
+      client.answer(newAnswer(true, 0));
     } else if (request instanceof ClientRequest.Assign assign) {
-      if (TensorRegistry.checkValuesSize(client, shardState.range())) {
-        shardState.restore(client.body(), assign.updates(), assign.restoreId());
-        client.answer(newAnswer(ServerReply.Status.OK, true, 0));
+      if (client.checkValuesSize(identity.range())) {
+        state.restore(client.body(), assign.updates(), assign.restoreId());
+        client.answer(newAnswer(true, 0));
       }
     } else if (request instanceof ClientRequest.PutBlob put) {
       snapshotRelay.put(client, put);
     } else if (request instanceof ClientRequest.SaveResidual) {
       client.answer(
-          ReplyStream.of(newAnswer(ServerReply.Status.OK, true, 0), "")
-              .withAttachment(
-                  ServerReply.AttachmentKind.BLOB, 0, shardState.values().residual().toFrame()));
+          new ReplyStream(newAnswer(true, 0))
+              .withAttachment(AttachmentKind.BLOB, 0, state.values().residual().toFrame()));
     } else if (request instanceof ClientRequest.RestoreResidual restore) {
       restoreResidual(client, restore.version());
-    } else if (request instanceof ClientRequest.Abort onRequest) {
-      Set<Long> clients = new LinkedHashSet<>(visits.keySet());
+    } else if (request instanceof ClientRequest.Abort abortRequest) {
+      Set<Long> clients = new LinkedHashSet<>(connections.keySet());
       clientTable.members().forEach(member -> clients.add(member.id));
-      abort = new JobAbort(onRequest, clients);
-      client.answer(newAnswer(ServerReply.Status.OK, true, 0));
+      abort = new JobAbort(abortRequest, clients);
+      client.answer(newAnswer(true, 0));
     }
   }
 
   private void restoreResidual(ClientConnection client, long version) {
     try {
-      shardState.restoreResidual(client.body().load(PagedFrame::new), version);
-      client.answer(newAnswer(ServerReply.Status.OK, true, 0));
+      state.restoreResidual(client.body().load(PagedFrame::new), version);
+      client.answer(newAnswer(true, 0));
     } catch (CheckpointException e) {
-      client.refuse(ServerReply.Status.MISMATCH, "cannot take " + e.getMessage());
-    }
-  }
-
-  /** Forgets a client that has closed the tensor. */
-  void leave(ClientConnection client) {
-    ClientRecord row = clientTable.find(client.id);
-    if (row != null) {
-      clientTable.remove(row);
+      client.refuse(Status.MISMATCH, "cannot take " + e.getMessage());
     }
   }
 
@@ -259,9 +232,9 @@ final class TensorShard {
     row.newcomer = true;
     clientTable.setStatus(
         row,
-        started || row.status() == ClientRecord.MemberStatus.ACTIVE
-            ? ClientRecord.MemberStatus.ACTIVE
-            : ClientRecord.MemberStatus.REGISTERED);
+        started || row.status() == MemberStatus.ACTIVE
+            ? MemberStatus.ACTIVE
+            : MemberStatus.REGISTERED);
     return Math.max(clock, row.clock);
   }
 
@@ -275,7 +248,7 @@ final class TensorShard {
     for (ClientConnection client : clientsAtStartBarrier()) {
       ClientRecord row = clientTable.find(client.id);
       if (row == null || !row.isMember()) {
-        client.answer(ServerReply.Answer.of(ServerReply.Status.DROPPED));
+        client.answer(Answer.of(Status.DROPPED));
       }
     }
     List<ClientConnection> present = clientsAtStartBarrier();
@@ -287,7 +260,7 @@ final class TensorShard {
     // been dropped.
     if (!startsJob
         && clientTable.members().stream()
-            .noneMatch(row -> row.status() == ClientRecord.MemberStatus.ACTIVE && row.connected)) {
+            .noneMatch(row -> row.status() == MemberStatus.ACTIVE && row.connected)) {
       return;
     }
     if (startsJob
@@ -301,8 +274,8 @@ final class TensorShard {
     for (ClientConnection client : present) {
       ClientRecord row = clientTable.getOrCreate(client.id, client.rank());
       row.initialMember |= startsJob;
-      clientTable.setStatus(row, ClientRecord.MemberStatus.ACTIVE);
-      client.answer(newAnswer(ServerReply.Status.OK, row.initialMember, 0));
+      clientTable.setStatus(row, MemberStatus.ACTIVE);
+      client.answer(newAnswer(row.initialMember, 0));
     }
   }
 
@@ -319,13 +292,13 @@ final class TensorShard {
    * Returns whether any was dropped.
    */
   private boolean dropUnstartedMembers() {
-    if (shardState.identity().index() == 0
+    if (identity.isFirstServer()
         || pendingClients().stream().noneMatch(client -> client.ageNs() > limits.peerTimeoutNs())) {
       return false;
     }
     List<ClientRecord> idle =
         policy.awaitedMembers().stream()
-            .filter(row -> row.status() == ClientRecord.MemberStatus.REGISTERED)
+            .filter(row -> row.status() == MemberStatus.REGISTERED)
             .toList();
     idle.forEach(row -> drop(row, "it has yet to start"));
     return !idle.isEmpty();
@@ -335,42 +308,40 @@ final class TensorShard {
   boolean tick() {
     snapshotRelay.tick();
     boolean dropped = dropUnstartedMembers();
-    List<ClientRecord> overdue =
-        dropDeadlines.entrySet().stream()
-            .filter(entry -> environment.nowNs() >= entry.getValue())
-            .map(Map.Entry::getKey)
-            .toList();
-    for (ClientRecord row : overdue) {
-      dropDeadlines.remove(row);
-      drop(row, "its connection is lost");
+    long nowNs = environment.nowNs();
+    for (ClientRecord row : List.copyOf(dropDeadlines.keySet())) {
+      if (nowNs >= requireNonNull(dropDeadlines.get(row))) {
+        dropDeadlines.remove(row);
+        drop(row, "its connection is lost");
+        dropped = true;
+      }
     }
-    List<ClientConnection> present = clientsAtStartBarrier();
+    sendWaitNotices();
+    return dropped || !clientsAtStartBarrier().isEmpty();
+  }
+
+  private void sendWaitNotices() {
     List<ClientConnection> longWaiting =
         pendingClients().stream().filter(client -> client.ageNs() > NOTICE_DELAY_NS).toList();
-    if (!longWaiting.isEmpty()) {
-      List<ClientRecord> awaited = policy.awaitedMembers();
-      String waitNotice =
-          awaited.isEmpty() ? "" : "waits for " + ConsistencyPolicy.describeRanks(awaited);
-      String arrivedRanks =
-          ConsistencyPolicy.describeRanks(
-              present.stream()
-                  .map(client -> clientTable.getOrCreate(client.id, client.rank()))
-                  .toList());
-      longWaiting.forEach(
-          client ->
-              client.sendNotice(
-                  client.pendingRequest() instanceof ClientRequest.AwaitStart awaitStart
-                      ? String.format(
-                          Locale.ROOT,
-                          "waits for %d workers, and has only %s",
-                          awaitStart.workers(),
-                          arrivedRanks)
-                      : waitNotice));
+    if (longWaiting.isEmpty()) {
+      return;
     }
-    return dropped || !overdue.isEmpty() || !present.isEmpty();
+    List<ClientRecord> awaited = policy.awaitedMembers();
+    String notice =
+        awaited.isEmpty() ? "" : "waits for " + ConsistencyPolicy.describeRanks(awaited);
+    String arrived =
+        ConsistencyPolicy.describeRanks(
+            clientsAtStartBarrier().stream().map(policy::rowOf).toList());
+    for (ClientConnection client : longWaiting) {
+      client.sendNotice(
+          client.pendingRequest() instanceof ClientRequest.AwaitStart start
+              ? "waits for " + start.workers() + " workers, and has only " + arrived
+              : notice);
+    }
   }
 
   void close() {
     snapshotRelay.close();
+    state.close();
   }
 }

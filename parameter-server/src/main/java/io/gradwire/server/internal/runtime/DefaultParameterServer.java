@@ -58,10 +58,10 @@ public final class DefaultParameterServer implements ParameterServer {
     transport =
         new NettyTransport(settings.transport().withPeers(WINDOW_PEER_COUNT), channelProvider);
     environment = new ServerEnvironment(transport);
-    ServerStorage storage = ServerStorage.NONE;
+    ServerStorage storage = null;
     ServerProtocol protocol = null;
     try {
-      storage = state == null ? storage : new FolderStorage(state);
+      storage = state == null ? null : new FolderStorage(state);
       Path spillFolder = state == null ? Path.of(System.getProperty("java.io.tmpdir")) : state;
       protocol =
           new ServerProtocol(
@@ -80,7 +80,9 @@ public final class DefaultParameterServer implements ParameterServer {
       if (protocol != null) {
         protocol.close();
       }
-      storage.close();
+      if (storage != null) {
+        storage.close();
+      }
       throw e;
     }
     environment.start("gradwire-server", new ServerHandler(protocol, storage));
@@ -124,9 +126,9 @@ public final class DefaultParameterServer implements ParameterServer {
 
   private final class ServerHandler implements ProtocolThread.Handler {
     private final ServerProtocol protocol;
-    private final ServerStorage storage;
+    private final @Nullable ServerStorage storage;
 
-    ServerHandler(ServerProtocol protocol, ServerStorage storage) {
+    ServerHandler(ServerProtocol protocol, @Nullable ServerStorage storage) {
       this.protocol = protocol;
       this.storage = storage;
     }

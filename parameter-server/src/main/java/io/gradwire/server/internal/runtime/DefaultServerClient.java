@@ -9,7 +9,6 @@ import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.internal.settings.WorkerSettings;
-import io.gradwire.internal.watch.GroupTelemetry;
 import io.gradwire.server.ServerClient;
 import io.gradwire.server.ServerTensor;
 import io.gradwire.server.TensorOptions;
@@ -27,12 +26,11 @@ import io.gradwire.transport.internal.netty.NettyTransport;
 import io.gradwire.transport.internal.runner.ProtocolThread;
 import java.time.Duration;
 import java.util.List;
-import java.util.Objects;
 import java.util.Set;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.function.BiConsumer;
-import java.util.function.Consumer;
 import java.util.function.Function;
+import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -43,29 +41,22 @@ public final class DefaultServerClient implements ServerClient {
   private static final Duration CLOSE_TIMEOUT = Duration.ofSeconds(1);
 
   private final ServerClientConfig config;
+  private final Transport transport;
   private final ServerEnvironment environment;
-  private final Runnable onClose;
   private final Set<RemoteTensor> tensors = ConcurrentHashMap.newKeySet();
   private final Runnable stop = this::close;
-  private volatile @Nullable RuntimeException stopReason;
+  private volatile @Nullable Throwable failure;
 
-  /** The worker's telemetry, or null for a standalone client. */
-  final @Nullable GroupTelemetry telemetry;
-
-  /** Runs before each push of an update. */
-  final Runnable onStep;
+  /** The worker whose transport and telemetry this client uses, or null for a standalone client. */
+  final @Nullable WorkerContext worker;
 
   private DefaultServerClient(
       ServerClientConfig config,
-      @Nullable GroupTelemetry telemetry,
-      Runnable onStep,
-      Function<Runnable, Transport> transportFactory,
-      BiConsumer<Runnable, Transport> release) {
+      @Nullable WorkerContext worker,
+      Function<Runnable, Transport> transportFactory) {
     this.config = config;
-    this.telemetry = telemetry;
-    this.onStep = onStep;
-    Transport transport = transportFactory.apply(stop);
-    onClose = () -> release.accept(stop, transport);
+    this.worker = worker;
+    transport = transportFactory.apply(stop);
     environment = new ServerEnvironment(transport);
     environment.start("gradwire-client", new ClientHandler());
   }
@@ -80,19 +71,13 @@ public final class DefaultServerClient implements ServerClient {
     return new DefaultServerClient(
         ServerClientConfig.of(settings, settings.rank()),
         null,
-        () -> {},
-        stop -> new NettyTransport(settings.transport(), channelProvider),
-        (stop, transport) -> transport.close(CLOSE_TIMEOUT));
+        stop -> new NettyTransport(settings.transport(), channelProvider));
   }
 
   /** Creates a client that shares a worker's transport and closes with the worker. */
-  public static DefaultServerClient of(WorkerContext workerContext) {
-    return new DefaultServerClient(
-        ServerClientConfig.of(workerContext.settings(), workerContext.rank()),
-        workerContext.telemetry(),
-        workerContext::onServerStep,
-        workerContext::borrowTransport,
-        (stop, transport) -> workerContext.returnTransport(stop));
+  public static DefaultServerClient of(WorkerContext worker) {
+    ServerClientConfig config = ServerClientConfig.of(worker.settings(), worker.rank());
+    return new DefaultServerClient(config, worker, worker::borrowTransport);
   }
 
   private final class ClientHandler implements ProtocolThread.Handler {
@@ -108,31 +93,21 @@ public final class DefaultServerClient implements ServerClient {
 
     @Override
     public void stopped(@Nullable Throwable cause) {
-      RuntimeException reason =
-          cause == null
-              ? new IllegalStateException("the client of the parameter servers is closed")
-              : new IllegalStateException(
-                  "the client of the parameter servers has failed: " + ErrorText.reason(cause),
-                  cause);
-      stopReason = reason;
-      tensors.forEach(tensor -> tensor.session.close(reason));
+      failure = cause;
+      tensors.forEach(tensor -> tensor.session.close(stoppedError(cause)));
     }
   }
 
-  /**
-   * Runs an action on the protocol thread. If that thread has stopped, passes the reason to {@code
-   * ifStopped}.
-   */
-  void post(Runnable action, Consumer<RuntimeException> ifStopped) {
-    environment.post(
-        action,
-        () ->
-            ifStopped.accept(
-                Objects.requireNonNullElseGet(
-                    stopReason,
-                    () ->
-                        new IllegalStateException(
-                            "the client of the parameter servers is closed"))));
+  static IllegalStateException stoppedError(@Nullable Throwable cause) {
+    String state = cause == null ? "is closed" : "has failed: " + ErrorText.reason(cause);
+    return new IllegalStateException("the client of the parameter servers " + state, cause);
+  }
+
+  /** Runs work on the protocol thread. The result fails if that thread has stopped. */
+  <T> CompletableFuture<T> submit(Supplier<T> work) {
+    CompletableFuture<T> result = new CompletableFuture<>();
+    Runnable ifStopped = () -> result.completeExceptionally(stoppedError(failure));
+    return result.completeAsync(work, task -> environment.post(task, ifStopped));
   }
 
   int rank() {
@@ -144,12 +119,9 @@ public final class DefaultServerClient implements ServerClient {
   }
 
   private RemoteTensor newTensor(String name) {
-    RemoteTensor tensor =
-        new RemoteTensor(
-            this,
-            new TensorSession(
-                TensorDescriptor.requireName(name), config, environment, System::nanoTime),
-            name);
+    TensorDescriptor.requireName(name);
+    TensorSession session = new TensorSession(name, config, environment, System::nanoTime);
+    RemoteTensor tensor = new RemoteTensor(this, session, name);
     tensors.add(tensor);
     return tensor;
   }
@@ -209,7 +181,7 @@ public final class DefaultServerClient implements ServerClient {
   }
 
   @Override
-  public ServerTensor init(String name, Layout layout, Tensor values, TensorOptions options) {
+  public RemoteTensor init(String name, Layout layout, Tensor values, TensorOptions options) {
     return create(name, layout, requireNonNull(values, "values"), options);
   }
 
@@ -221,7 +193,7 @@ public final class DefaultServerClient implements ServerClient {
   @Override
   public void delete(String name) {
     try (RemoteTensor tensor = newTensor(name)) {
-      tensor.call("delete", session -> session.delete().thenApply(unused -> true));
+      tensor.call("delete", TensorSession::delete);
     }
   }
 
@@ -239,6 +211,10 @@ public final class DefaultServerClient implements ServerClient {
   public void close() {
     environment.stop();
     tensors.forEach(RemoteTensor::close);
-    onClose.run();
+    if (worker == null) {
+      transport.close(CLOSE_TIMEOUT);
+    } else {
+      worker.returnTransport(stop);
+    }
   }
 }

@@ -15,6 +15,7 @@ import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.call.NonFiniteCounter;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.group.AsyncCallExecutor;
+import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.internal.watch.CallEvent;
 import io.gradwire.internal.watch.CallStats;
 import io.gradwire.internal.wire.MalformedMessageException;
@@ -31,10 +32,10 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.CompletionException;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.locks.ReentrantLock;
+import java.util.function.DoubleSupplier;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
@@ -50,6 +51,7 @@ public final class RemoteTensor implements ServerTensor {
   final TensorSession session;
 
   private final DefaultServerClient client;
+  private final @Nullable WorkerContext worker;
   private final String name;
   private final Runnable reportResidual;
   private final AsyncCallExecutor asyncCalls = new AsyncCallExecutor();
@@ -63,19 +65,13 @@ public final class RemoteTensor implements ServerTensor {
     this.client = client;
     this.session = session;
     this.name = name;
-    reportResidual =
-        client.telemetry == null
-            ? () -> {}
-            : client.telemetry.residualReporter(
-                name,
-                () ->
-                    callLocal("push", tensorSession -> tensorSession.encoder().residualSquares()));
+    worker = client.worker;
+    DoubleSupplier squares = () -> callLocal("push", unused -> session.encoder().residualSquares());
+    reportResidual = worker == null ? () -> {} : worker.telemetry().residualReporter(name, squares);
   }
 
   void open(OpenOptions options) {
-    call(
-        options.descriptor() == null ? "open" : "init",
-        tensorSession -> tensorSession.open(options));
+    call(options.descriptor() == null ? "open" : "init", unused -> session.open(options));
     descriptor = session.descriptor();
     rate = (float) session.descriptor().rule().rate();
   }
@@ -86,34 +82,25 @@ public final class RemoteTensor implements ServerTensor {
 
   /**
    * Runs a call on the session after all earlier asynchronous calls, and waits for its result.
-   * Every call has a deadline, so the wait for the earlier ones ends too. If the call fails, all
-   * later ones fail.
+   * Every call has a deadline, so the wait for the earlier ones ends too. If the future that {@code
+   * work} returns fails, all later calls fail.
    */
   public <T> T call(String verb, Function<TensorSession, CompletableFuture<T>> work) {
-    CompletableFuture<T> done = new CompletableFuture<>();
     boolean posted = false;
     try {
       asyncCalls.awaitEarlier();
       callLock.lockInterruptibly();
       try {
-        client.post(() -> run(verb, work, done), done::completeExceptionally);
         posted = true;
-        return done.get();
+        return run(verb, work);
       } finally {
         callLock.unlock();
       }
-    } catch (ExecutionException e) {
-      if (client.telemetry != null && e.getCause() instanceof GradwireException lost) {
-        client.telemetry.reportFailure(String.valueOf(lost.getMessage()));
-      }
-      throw unchecked(requireNonNull(e.getCause()));
     } catch (InterruptedException e) {
       RuntimeException failure =
           new GroupLostException(
-              verb
-                  + " \""
-                  + name
-                  + "\" was interrupted, so this client has left the tensor"
+              describe(verb)
+                  + " was interrupted, so this client has left the tensor"
                   + (posted ? "; a push may have been applied" : ""));
       // End the session before returning, since it may still be using the caller's tensor.
       closeSession(failure);
@@ -122,55 +109,53 @@ public final class RemoteTensor implements ServerTensor {
     }
   }
 
-  @SuppressWarnings("FutureReturnValueIgnored") // The callback completes done.
-  private <T> void run(
-      String verb, Function<TensorSession, CompletableFuture<T>> work, CompletableFuture<T> done) {
-    CompletableFuture<T> running;
+  @SuppressWarnings("FutureReturnValueIgnored") // The inner future is awaited too.
+  private <T> T run(String verb, Function<TensorSession, CompletableFuture<T>> work)
+      throws InterruptedException {
+    CompletableFuture<CompletableFuture<T>> started =
+        client.submit(
+            () -> {
+              session.begin(verb);
+              return work.apply(session);
+            });
     try {
-      session.begin(verb);
-      running = work.apply(session);
-    } catch (RuntimeException | Error e) {
-      done.completeExceptionally(e);
-      return;
+      return started.thenCompose(running -> running).get();
+    } catch (ExecutionException e) {
+      RuntimeException failure = toUserError(verb, requireNonNull(e.getCause()));
+      if (!started.isCompletedExceptionally()) {
+        closeSession(failure);
+      }
+      if (worker != null && failure instanceof GradwireException) {
+        worker.telemetry().reportFailure(String.valueOf(failure.getMessage()));
+      }
+      throw failure;
     }
-    running.whenComplete(
-        (value, thrown) -> {
-          if (thrown == null) {
-            done.complete(value);
-            return;
-          }
-          Throwable cause =
-              thrown instanceof CompletionException && thrown.getCause() != null
-                  ? thrown.getCause()
-                  : thrown;
-          RuntimeException failure =
-              cause instanceof MalformedMessageException || cause instanceof CorruptFrameException
-                  ? session.badReplyError((RuntimeException) cause)
-                  : unchecked(cause);
-          // Close in a later task, because the session is still handling the failure.
-          client.post(
-              () -> {
-                session.close(failure);
-                done.completeExceptionally(failure);
-              },
-              unused -> done.completeExceptionally(failure));
-        });
   }
 
-  private static RuntimeException unchecked(Throwable cause) {
-    return cause instanceof RuntimeException exception
-        ? exception
-        : new IllegalStateException(
-            "the client of the parameter servers has failed: " + cause, cause);
+  private String describe(String verb) {
+    return verb + " \"" + name + "\"";
+  }
+
+  private RuntimeException toUserError(String verb, Throwable cause) {
+    if (cause instanceof MalformedMessageException || cause instanceof CorruptFrameException) {
+      return new GroupLostException(
+          describe(verb)
+              + ": a server's reply is malformed ("
+              + cause.getMessage()
+              + "); this is a fault of gradwire or of the network, so please report it");
+    }
+    return cause instanceof RuntimeException known
+        ? known
+        : DefaultServerClient.stoppedError(cause);
   }
 
   /** Like {@link #call}, for work on the session that does not wait for a server. */
   public <T> T callLocal(String verb, Function<TensorSession, T> work) {
-    return call(verb, tensorSession -> completedFuture(work.apply(tensorSession)));
+    return call(verb, unused -> completedFuture(work.apply(session)));
   }
 
   /** Runs a blocking call on a background thread, after those submitted earlier. */
-  public <T> CompletableFuture<T> callAsync(Supplier<T> call) {
+  private <T> CompletableFuture<T> callAsync(Supplier<T> call) {
     if (closed) {
       throw closedError();
     }
@@ -182,20 +167,15 @@ public final class RemoteTensor implements ServerTensor {
    * finite.
    */
   public PushOutcome push(PushArguments arguments) {
-    if (arguments.weight() > 0) {
-      client.onStep.run();
+    if (worker != null && arguments.weight() > 0) {
+      worker.onServerStep();
     }
     long startNs = System.nanoTime();
     PushOutcome outcome =
-        call(
-            arguments.out() == null ? "push" : "push-pull",
-            tensorSession -> tensorSession.push(arguments));
-    if (client.telemetry != null) {
-      client.telemetry.reportCall(
-          "push \"" + name + "\"",
-          CallEvent.NO_ROUND,
-          startNs,
-          () -> callStats(arguments, outcome));
+        call(arguments.out() == null ? "push" : "push-pull", unused -> session.push(arguments));
+    if (worker != null) {
+      Supplier<CallStats> stats = () -> callStats(arguments.gradient(), outcome);
+      worker.telemetry().reportCall(describe("push"), CallEvent.NO_ROUND, startNs, stats);
       reportResidual.run();
     }
     Round.Reason reason = outcome.leftOut().get(client.rank());
@@ -215,15 +195,14 @@ public final class RemoteTensor implements ServerTensor {
     return outcome;
   }
 
-  private static CallStats callStats(PushArguments arguments, PushOutcome outcome) {
-    Tensor gradient = arguments.gradient();
-    PushOutcome.Costs costs = outcome.costs();
-    long tensorBytes =
-        gradient == null || costs.frameBytes() == 0
-            ? 0
-            : gradient.length() * gradient.dataType().bytes();
+  private static CallStats callStats(@Nullable Tensor gradient, PushOutcome outcome) {
+    boolean sent = outcome.frameBytes() > 0;
     return new CallStats(
-        tensorBytes, costs.frameBytes(), costs.encodeNs(), costs.decodeNs(), List.of());
+        gradient != null && sent ? gradient.length() * gradient.dataType().bytes() : 0,
+        outcome.frameBytes(),
+        outcome.encodeTime().toNanos(),
+        outcome.decodeTime().toNanos(),
+        List.of());
   }
 
   private PushArguments checkedArguments(Tensor update, double weight, @Nullable Tensor out) {
@@ -273,7 +252,7 @@ public final class RemoteTensor implements ServerTensor {
   @Override
   public long pull(Tensor out) {
     requireTarget(out);
-    return call("pull", tensorSession -> tensorSession.pull(out)).version();
+    return call("pull", unused -> session.pull(out)).version();
   }
 
   @Override
@@ -298,14 +277,13 @@ public final class RemoteTensor implements ServerTensor {
    * wait lasts only as long as its current work.
    */
   private void closeSession(RuntimeException cause) {
-    CompletableFuture<Boolean> ended = new CompletableFuture<>();
-    client.post(
+    Supplier<Boolean> close =
         () -> {
           session.close(cause);
-          ended.complete(true);
-        },
-        unused -> ended.complete(true));
-    ended.join();
+          return true;
+        };
+    // A client that has stopped has closed all its sessions.
+    client.submit(close).exceptionally(stopped -> false).join();
   }
 
   @Override

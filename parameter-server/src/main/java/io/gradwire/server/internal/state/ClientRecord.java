@@ -6,7 +6,7 @@ import io.netty.buffer.ByteBuf;
 
 /**
  * One client's row in the {@link ClientTable}. After changing a field, call {@link
- * ClientTable#changed} so that the change is journalled.
+ * ClientTable#markChanged} so that the change is journalled.
  */
 public final class ClientRecord {
   /** A client's membership status. The ordinals are stored, so keep the order. */

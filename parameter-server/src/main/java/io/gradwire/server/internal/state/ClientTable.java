@@ -4,6 +4,7 @@ import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.wire.WireReader;
 import io.gradwire.server.internal.wire.PullSpec;
+import io.gradwire.server.internal.wire.WireFields;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Collections;
@@ -124,19 +125,10 @@ public final class ClientTable {
 
   /** Saves all rows, or only the changes since {@link #clearChanges}. */
   void save(CheckpointWriter out, boolean all) {
+    List<Long> removedIds = all ? List.of() : removed;
     out.put(FORGOTTEN, newestEvictedVersion)
-        .put(
-            REMOVED,
-            WireReader.encode(
-                bytes ->
-                    WireReader.writeList(
-                        bytes, all ? List.<Long>of() : removed, bytes::writeLongLE)))
-        .put(
-            ROWS,
-            WireReader.encode(
-                bytes ->
-                    WireReader.writeList(
-                        bytes, all ? rows.values() : changed, row -> row.write(bytes))));
+        .put(REMOVED, WireFields.encodeList(removedIds, (id, bytes) -> bytes.writeLongLE(id)))
+        .put(ROWS, WireFields.encodeList(all ? rows.values() : changed, ClientRecord::write));
   }
 
   void clearChanges() {
@@ -146,13 +138,11 @@ public final class ClientTable {
 
   void load(CheckpointEntryReader in) {
     newestEvictedVersion = in.number(FORGOTTEN);
-    WireReader removedIds = WireReader.of(in.bytes(REMOVED));
-    removedIds.readList(removedIds::readLong).stream()
+    WireFields.decodeList(in.bytes(REMOVED), WireReader::readLong).stream()
         .map(rows::get)
         .filter(Objects::nonNull)
         .forEach(this::remove);
-    WireReader saved = WireReader.of(in.bytes(ROWS));
-    saved.readList(() -> ClientRecord.read(saved)).forEach(this::insert);
+    WireFields.decodeList(in.bytes(ROWS), ClientRecord::read).forEach(this::insert);
     clearChanges();
   }
 }

@@ -3,6 +3,8 @@ package io.gradwire.server.internal.state;
 import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.codec.StatefulCodec;
@@ -16,7 +18,10 @@ import io.gradwire.server.internal.config.ServerCodecs;
 import io.gradwire.server.internal.config.ShardRange;
 import io.gradwire.server.internal.config.TensorDescriptor;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
+import io.gradwire.server.internal.store.CheckpointFrames;
 import io.gradwire.server.internal.store.RequestBody;
+import io.gradwire.server.internal.wire.WireFields;
+import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
@@ -24,9 +29,16 @@ import org.jspecify.annotations.Nullable;
  * Decodes pushes and sums them in the order given, for a {@link ShardState}. Its memory does not
  * grow with the number of pushes.
  */
-final class PushAggregator {
+public final class PushAggregator {
   /** Frames up to this total size are summed in one pass, even if the range is smaller. */
   private static final long MIN_BATCH_BYTES = 1 << 18;
+
+  /** A round with more frames than this is logged as their sum. */
+  private static final int MAX_LOGGED_FRAMES = 256;
+
+  private static final String CONTRIBUTIONS = "update/offers";
+  private static final String MEAN = "update/mean";
+  private static final String FRAME = "update/frame/";
 
   private final TensorDescriptor descriptor;
   private final ShardRange range;
@@ -35,6 +47,8 @@ final class PushAggregator {
   private final Tensor mean;
   private final PagedFrame loaded = new PagedFrame();
   private @Nullable Tensor addend;
+  private List<RoundContribution> contributions = List.of();
+  private List<RequestBody> frames = List.of();
 
   PushAggregator(
       TensorDescriptor descriptor, ShardRange range, Kernels kernels, KernelChoice kernelChoice) {
@@ -45,12 +59,13 @@ final class PushAggregator {
     mean = SegmentedTensor.zeros(range.length());
   }
 
-  long maxFrameBytes() {
+  public long maxFrameBytes() {
     return codec.maxFrameBytes(0);
   }
 
-  /** The tensor that holds the result of {@link #combine}. */
-  Tensor mean() {
+  /** Returns the result of {@link #combine}, and lets go of its frames. */
+  Tensor takeMean() {
+    frames = List.of();
     return mean;
   }
 
@@ -60,7 +75,9 @@ final class PushAggregator {
    * @return whether the result is finite and small enough to apply
    * @throws CorruptAddendException if a frame is corrupt; it gives the frame's index
    */
-  boolean combine(List<RoundContribution> contributions, List<RequestBody> frames) {
+  public boolean combine(List<RoundContribution> pushed, List<RequestBody> pushedFrames) {
+    contributions = pushed;
+    frames = pushedFrames;
     boolean isSum = descriptor.rule().kind() == UpdateRuleSpec.Kind.SUM;
     SumCoefficients coefficients =
         isSum
@@ -68,17 +85,21 @@ final class PushAggregator {
             : RoundContribution.coefficients(contributions);
     if (frames.size() == 1) {
       codec.decodeAndSum(List.of(frames.get(0).load(() -> loaded)), coefficients, mean);
-    } else if (frames.stream().mapToLong(Frame::size).sum()
+    } else if (frameBytes()
         <= Math.max(MIN_BATCH_BYTES, Math.max(range.bytes(), 2 * maxFrameBytes()))) {
       codec.decodeAndSum(
           frames.stream().map(frame -> frame.load(PagedFrame::new)).toList(), coefficients, mean);
     } else {
-      sumOneByOne(frames, coefficients);
+      sumOneByOne(coefficients);
     }
     return kernels.maxMagnitude(mean) <= descriptor.rule().maxApplied();
   }
 
-  private void sumOneByOne(List<RequestBody> frames, SumCoefficients coefficients) {
+  private long frameBytes() {
+    return frames.stream().mapToLong(Frame::size).sum();
+  }
+
+  private void sumOneByOne(SumCoefficients coefficients) {
     Tensor next = addend == null ? SegmentedTensor.zeros(range.length()) : addend;
     addend = next;
     SumCoefficients equalWeights = SumCoefficients.mean(frames.size());
@@ -97,6 +118,33 @@ final class PushAggregator {
   private void add(PartView parts, Tensor next, SumCoefficients stage, boolean first) {
     Tensor sum = parts.view(mean);
     kernels.sum(first ? List.of(parts.view(next)) : List.of(sum, parts.view(next)), stage, sum);
+  }
+
+  /** Logs the pushes that were last combined, or their sum if that is smaller. */
+  void save(CheckpointWriter out) {
+    if (frames.size() > MAX_LOGGED_FRAMES || frameBytes() > range.bytes()) {
+      out.put(MEAN, mean);
+      return;
+    }
+    out.put(CONTRIBUTIONS, WireFields.encodeList(contributions, RoundContribution::write));
+    for (int i = 0; i < frames.size(); i++) {
+      CheckpointFrames.put(out, FRAME + i, frames.get(i));
+    }
+  }
+
+  void load(CheckpointEntryReader in) {
+    if (in.has(MEAN)) {
+      in.read(MEAN, mean);
+      return;
+    }
+    List<RoundContribution> logged =
+        WireFields.decodeList(in.bytes(CONTRIBUTIONS), RoundContribution::read);
+    List<RequestBody> loggedFrames = new ArrayList<>();
+    long count = logged.stream().filter(RoundContribution::contributes).count();
+    for (int i = 0; i < count; i++) {
+      loggedFrames.add(new RequestBody.InMemory(CheckpointFrames.read(in, FRAME + i), () -> {}));
+    }
+    combine(logged, loggedFrames);
   }
 
   void close() {

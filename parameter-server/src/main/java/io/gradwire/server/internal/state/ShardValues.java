@@ -97,9 +97,10 @@ public final class ShardValues {
 
   /**
    * Sets the values from fp32 bytes, or to zeros if there are no bytes, and clears the residual. An
-   * averaging-only tensor has no values to set.
+   * averaging-only tensor has no values to set. The values get a new version unless they are the
+   * first.
    */
-  void assign(Frame bytes, long count) {
+  void assign(Frame bytes, long count, boolean first) {
     pullCodec.reset();
     updates = count;
     if (values == null) {
@@ -114,11 +115,7 @@ public final class ShardValues {
       kernels.copy(chunkValues, values.slice(at / Float.BYTES, chunkValues.length()));
     }
     requireNonNull(optimizer).reset(values);
-  }
-
-  /** Starts a new version for the values that were just assigned. */
-  void startAssignedVersion() {
-    if (values != null) {
+    if (!first) {
       deltaLog.restartAt(version() + 1);
       assignedVersion = version();
     }

@@ -2,7 +2,6 @@ package io.gradwire.server.internal.store;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.internal.checkpoint.AtomicFile;
 import io.gradwire.compress.internal.checkpoint.ExclusiveFileLock;
 import java.io.IOException;
@@ -10,9 +9,7 @@ import java.io.UncheckedIOException;
 import java.nio.file.DirectoryStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.HashMap;
 import java.util.List;
-import java.util.Map;
 import java.util.UUID;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
@@ -20,8 +17,8 @@ import java.util.stream.Stream;
 import org.slf4j.LoggerFactory;
 
 /**
- * Stores a server's tensors in a folder, as three files each: snapshot, log and acknowledged
- * serial. Only one server at a time may use the folder.
+ * Stores a server's tensors in a folder, each in a {@link FileJournal}. Only one server at a time
+ * may use the folder.
  */
 public final class FolderStorage implements ServerStorage {
   private static final Pattern TENSOR_FILE =
@@ -32,7 +29,6 @@ public final class FolderStorage implements ServerStorage {
 
   private final Path folder;
   private final ExclusiveFileLock lock;
-  private final Map<String, FileJournal> open = new HashMap<>();
 
   /**
    * Locks the folder, and creates it if needed.
@@ -72,7 +68,7 @@ public final class FolderStorage implements ServerStorage {
           .map(name -> name.group(1))
           .distinct()
           .sorted()
-          .map(this::openExisting)
+          .<ShardJournal>map(stem -> new FileJournal(folder, stem))
           .toList();
     } catch (IOException e) {
       throw new UncheckedIOException(
@@ -80,43 +76,18 @@ public final class FolderStorage implements ServerStorage {
     }
   }
 
-  private ShardJournal openExisting(String stem) {
-    Path snapshot = folder.resolve(stem + ".snapshot");
-    if (Files.notExists(snapshot)) {
-      throw new CheckpointException(
-          snapshot
-              + " is missing, and with it a whole tensor; put it back, or delete "
-              + folder.resolve(stem + ".acked")
-              + " to go on without that tensor");
-    }
-    return journal(stem);
-  }
-
   @Override
   public ShardJournal create(String name) {
     // A hash of the name is a valid file name on every file system.
     String stem =
         "tensor-" + UUID.nameUUIDFromBytes(name.getBytes(UTF_8)).toString().replace("-", "");
-    ShardJournal journal = journal(stem);
+    ShardJournal journal = new FileJournal(folder, stem);
     journal.delete();
-    return journal(stem);
-  }
-
-  private ShardJournal journal(String stem) {
-    return open.computeIfAbsent(
-        stem,
-        unused ->
-            new FileJournal(
-                folder.resolve(stem + ".snapshot"),
-                new WriteAheadLog(folder.resolve(stem + ".log")),
-                new AcknowledgedSerialFile(folder.resolve(stem + ".acked")),
-                () -> open.remove(stem)));
+    return journal;
   }
 
   @Override
   public void close() {
-    open.values().forEach(FileJournal::close);
-    open.clear();
     try {
       lock.close();
     } catch (IOException e) {

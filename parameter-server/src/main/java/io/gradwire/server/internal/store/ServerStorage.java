@@ -8,23 +8,6 @@ import java.util.List;
  * and those of its journals, throw {@link UncheckedIOException} if the disk fails.
  */
 public interface ServerStorage extends AutoCloseable {
-  /** Stores nothing, for a server without a state folder. */
-  ServerStorage NONE =
-      new ServerStorage() {
-        @Override
-        public List<ShardJournal> journals() {
-          return List.of();
-        }
-
-        @Override
-        public ShardJournal create(String name) {
-          return ShardJournal.NONE;
-        }
-
-        @Override
-        public void close() {}
-      };
-
   /** The journals that an earlier server left. The caller must replay each. */
   List<ShardJournal> journals();
 

@@ -3,14 +3,9 @@ package io.gradwire.server.internal.store;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import java.util.function.BiConsumer;
-import java.util.function.Function;
-import java.util.function.Supplier;
+import java.util.function.Consumer;
 
-/**
- * Persists one shard as a snapshot plus a log of the changes since. Contents are passed as
- * suppliers, so that they are not built on a server without storage.
- */
+/** Persists one shard as a snapshot plus a log of the changes since. */
 public interface ShardJournal {
   String SNAPSHOT = "server snapshot";
   String RECORD = "server record";
@@ -18,44 +13,16 @@ public interface ShardJournal {
   /** The entry, in both snapshots and records, that counts the records so far. */
   String SERIAL = "ledger/serial";
 
-  ShardJournal NONE =
-      new ShardJournal() {
-        @Override
-        public <T> T replay(
-            Function<CheckpointEntryReader, T> snapshot,
-            BiConsumer<T, CheckpointEntryReader> record) {
-          throw new IllegalStateException("nothing has been kept");
-        }
-
-        @Override
-        public void append(Supplier<CheckpointWriter> record) {}
-
-        @Override
-        public void sync() {}
-
-        @Override
-        public boolean needsSnapshot() {
-          return false;
-        }
-
-        @Override
-        public void writeSnapshot(Supplier<CheckpointWriter> state) {}
-
-        @Override
-        public void delete() {}
-      };
-
   /**
    * Reads the snapshot and then the records, all of which are durable afterwards. The first records
    * may predate the snapshot.
    *
    * @throws CheckpointException if data that had been synced is damaged or missing
    */
-  <T> T replay(
-      Function<CheckpointEntryReader, T> snapshot, BiConsumer<T, CheckpointEntryReader> record);
+  void replay(Consumer<CheckpointEntryReader> snapshot, Consumer<CheckpointEntryReader> record);
 
   /** Until the next {@link #sync}, a crash may lose this record and those after it. */
-  void append(Supplier<CheckpointWriter> record);
+  void append(CheckpointWriter record);
 
   void sync();
 
@@ -63,7 +30,11 @@ public interface ShardJournal {
   boolean needsSnapshot();
 
   /** Durably replaces the snapshot, and clears the log. */
-  void writeSnapshot(Supplier<CheckpointWriter> state);
+  void writeSnapshot(CheckpointWriter state);
 
+  /** Releases the files without syncing them. */
+  default void close() {}
+
+  /** Deletes the files of a closed journal. */
   void delete();
 }

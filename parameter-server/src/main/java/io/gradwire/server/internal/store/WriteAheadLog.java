@@ -1,9 +1,6 @@
 package io.gradwire.server.internal.store;
 
-import static java.util.Objects.requireNonNull;
-
 import io.gradwire.compress.CheckpointException;
-import io.gradwire.compress.internal.checkpoint.AtomicFile;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.frame.PagedFrame;
@@ -12,14 +9,9 @@ import java.io.FileOutputStream;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.io.RandomAccessFile;
-import java.io.UncheckedIOException;
 import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
-import java.nio.file.Files;
-import java.nio.file.Path;
-import java.util.Locale;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Consumer;
-import java.util.zip.CRC32C;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -43,11 +35,7 @@ final class WriteAheadLog {
   private static final int HEADER_BYTES = CHECKED_BYTES + Integer.BYTES;
   private static final int BUFFER_BYTES = 1 << 16;
 
-  private final Path path;
-
-  /** Not a channel, which an interrupt would close. */
-  private @Nullable RandomAccessFile file;
-
+  private final JournalFile logFile;
   private @Nullable OutputStream out;
   private long size;
   private long syncedLength;
@@ -55,224 +43,155 @@ final class WriteAheadLog {
   /** Whether no record has been appended since the last seal. */
   private boolean sealed = true;
 
-  WriteAheadLog(Path path) {
-    this.path = path;
+  WriteAheadLog(JournalFile logFile) {
+    this.logFile = logFile;
   }
 
-  Path path() {
-    return path;
-  }
-
+  /** The length of the valid records and seals. */
   long size() {
     return size;
   }
 
-  private interface FileAction {
-    void run(RandomAccessFile file) throws IOException;
-  }
-
-  private void run(String verb, FileAction action) {
-    try {
-      if (file == null) {
-        file = new RandomAccessFile(path.toFile(), "rw");
-        out = new BufferedOutputStream(new FileOutputStream(file.getFD()), BUFFER_BYTES);
-      }
-      action.run(file);
-    } catch (IOException e) {
-      throw new UncheckedIOException(
-          String.format(
-              Locale.ROOT,
-              "cannot %s %s: %s; check that the folder is writable and that the disk has room",
-              verb,
-              path,
-              AtomicFile.describeFailure(e)),
-          e);
+  private OutputStream streamTo(RandomAccessFile file) throws IOException {
+    if (out == null) {
+      out = new BufferedOutputStream(new FileOutputStream(file.getFD()), BUFFER_BYTES);
     }
-  }
-
-  void create() {
-    run("create", unused -> {});
-  }
-
-  private static ByteBuffer buffer(int bytes) {
-    return ByteBuffer.allocate(bytes).order(ByteOrder.LITTLE_ENDIAN);
-  }
-
-  private static int checksum(ByteBuffer bytes, int at) {
-    CRC32C crc = new CRC32C();
-    crc.update(bytes.array(), at, CHECKED_BYTES);
-    return (int) crc.getValue();
+    return out;
   }
 
   private static boolean isHeader(ByteBuffer bytes, int at, long offset) {
-    return bytes.getLong(at) == offset && bytes.getInt(at + CHECKED_BYTES) == checksum(bytes, at);
+    return bytes.getLong(at) == offset
+        && bytes.getInt(at + CHECKED_BYTES) == JournalFile.checksum(bytes, at, CHECKED_BYTES);
   }
 
-  private void writeHeader(long length) throws IOException {
-    ByteBuffer header = buffer(HEADER_BYTES).putLong(size).putLong(length).putLong(syncedLength);
-    requireNonNull(out).write(header.putInt(checksum(header, 0)).array());
+  private void writeHeader(RandomAccessFile file, long length) throws IOException {
+    ByteBuffer header = JournalFile.newBuffer(HEADER_BYTES);
+    header.putLong(size).putLong(length).putLong(syncedLength);
+    streamTo(file).write(header.putInt(JournalFile.checksum(header, 0, CHECKED_BYTES)).array());
     size += HEADER_BYTES + length;
     sealed = length == 0;
   }
 
   void append(CheckpointWriter record) {
-    run(
+    logFile.run(
         "write",
-        unused -> {
-          writeHeader(record.size());
-          record.writeTo(requireNonNull(out));
+        file -> {
+          writeHeader(file, record.size());
+          record.writeTo(streamTo(file));
         });
   }
 
   void sync() {
     if (!sealed) {
-      run(
-          "write",
-          openFile -> {
-            requireNonNull(out).flush();
-            openFile.getFD().sync();
-            syncedLength = size;
-            seal();
-          });
+      logFile.run("write", this::syncAndSeal);
     }
   }
 
-  /**
-   * Writes a seal without syncing it, so it survives a killed process but perhaps not a power cut.
-   */
-  private void seal() throws IOException {
-    writeHeader(0);
-    requireNonNull(out).flush();
+  /** The seal is not synced, so it survives a killed process but perhaps not a power cut. */
+  private void syncAndSeal(RandomAccessFile file) throws IOException {
+    streamTo(file).flush();
+    file.getFD().sync();
+    syncedLength = size;
+    if (!sealed) {
+      writeHeader(file, 0);
+      streamTo(file).flush();
+    }
   }
 
   void clear() {
-    run(
-        "empty",
-        openFile -> {
-          requireNonNull(out).flush();
-          truncate(openFile, 0);
-          sealed = true;
-        });
+    size = 0;
+    sealed = true;
+    logFile.run("empty", this::truncate);
   }
 
-  private void truncate(RandomAccessFile openFile, long length) throws IOException {
-    openFile.setLength(length);
-    openFile.seek(length);
-    openFile.getFD().sync();
-    size = length;
-    syncedLength = length;
+  private void truncate(RandomAccessFile file) throws IOException {
+    streamTo(file).flush();
+    file.setLength(size);
+    file.seek(size);
+    syncAndSeal(file);
   }
 
-  /**
-   * Reads the records, and then truncates the incomplete tail that a crash may have left.
-   *
-   * @param requireComplete runs before the truncation, and may throw to refuse the log
-   * @param acknowledged the file that error messages tell the user to delete, to continue without
-   *     some records
-   */
-  void replay(Consumer<CheckpointEntryReader> reader, Runnable requireComplete, Path acknowledged) {
-    if (Files.notExists(path)) {
-      throw new CheckpointException(
-          path
-              + " is missing, and with it the pushes since the snapshot; put it back, or create it"
-              + " empty and delete "
-              + acknowledged
-              + " to go on without them");
-    }
-    run(
+  /** Reads the records up to the first that is incomplete or invalid, where the tail begins. */
+  void replay(Consumer<CheckpointEntryReader> reader) {
+    logFile.run(
         "read",
-        openFile -> {
+        file -> {
           PagedFrame bytes = new PagedFrame();
-          long at = 0;
-          while (read(openFile, at, bytes)) {
+          while (readNext(file, bytes)) {
             if (bytes.size() > 0) {
-              CheckpointEntryReader in = parseRecord(bytes, at);
+              CheckpointEntryReader in = parseRecord(bytes);
               if (in == null) {
-                break;
+                return;
               }
               reader.accept(in);
             }
             sealed = bytes.size() == 0;
-            at += HEADER_BYTES + bytes.size();
-          }
-          requireUnsynced(openFile, at, acknowledged);
-          requireComplete.run();
-          if (at < openFile.length()) {
-            LOG.info("Dropping the unfinished last {} bytes of {}", openFile.length() - at, path);
-          }
-          truncate(openFile, at);
-          if (!sealed) {
-            seal();
+            size += HEADER_BYTES + bytes.size();
           }
         });
   }
 
-  /** Reads the header at an offset and its container, and returns whether both are complete. */
-  private static boolean read(RandomAccessFile openFile, long at, PagedFrame bytes)
-      throws IOException {
-    long remaining = openFile.length() - at - HEADER_BYTES;
+  /** Reads the next header and its container, and returns whether both are complete. */
+  private boolean readNext(RandomAccessFile file, PagedFrame bytes) throws IOException {
+    long remaining = file.length() - size - HEADER_BYTES;
     if (remaining < 0) {
       return false;
     }
-    ByteBuffer header = buffer(HEADER_BYTES);
-    openFile.seek(at);
-    openFile.readFully(header.array());
+    ByteBuffer header = JournalFile.newBuffer(HEADER_BYTES);
+    file.seek(size);
+    file.readFully(header.array());
     long length = header.getLong(Long.BYTES);
-    if (!isHeader(header, 0, at) || length < 0 || length > remaining) {
+    if (!isHeader(header, 0, size) || length < 0 || length > remaining) {
       return false;
     }
     bytes.resizeKeepingCapacity(length);
     byte[] chunk = new byte[(int) Math.min(length, BUFFER_BYTES)];
     for (long done = 0; done < length; done += chunk.length) {
       int count = (int) Math.min(chunk.length, length - done);
-      openFile.readFully(chunk, 0, count);
+      file.readFully(chunk, 0, count);
       bytes.write(done, chunk, count);
     }
     return true;
   }
 
   /** Parses a record, or returns null if the bytes are not a valid one. */
-  private @Nullable CheckpointEntryReader parseRecord(PagedFrame bytes, long at) {
+  private @Nullable CheckpointEntryReader parseRecord(PagedFrame bytes) {
     try {
-      return CheckpointEntryReader.of(bytes, ShardJournal.RECORD, path + " at byte " + at);
+      return CheckpointEntryReader.of(
+          bytes, ShardJournal.RECORD, logFile.path + " at byte " + size);
     } catch (CheckpointException e) {
       return null;
     }
   }
 
-  private void requireUnsynced(RandomAccessFile openFile, long badOffset, Path acknowledged)
-      throws IOException {
-    ByteBuffer window = buffer(BUFFER_BYTES + HEADER_BYTES);
-    for (long start = badOffset; start + HEADER_BYTES <= openFile.length(); start += BUFFER_BYTES) {
-      int count = (int) Math.min(window.capacity(), openFile.length() - start);
-      openFile.seek(start);
-      openFile.readFully(window.array(), 0, count);
+  /** Whether a header in the tail that {@link #replay} left says that the tail had been synced. */
+  boolean hasSyncedTail() {
+    AtomicBoolean found = new AtomicBoolean();
+    logFile.run("read", file -> found.set(hasSyncedTail(file)));
+    return found.get();
+  }
+
+  private boolean hasSyncedTail(RandomAccessFile file) throws IOException {
+    ByteBuffer window = JournalFile.newBuffer(BUFFER_BYTES + HEADER_BYTES);
+    for (long start = size; start + HEADER_BYTES <= file.length(); start += BUFFER_BYTES) {
+      int count = (int) Math.min(window.capacity(), file.length() - start);
+      file.seek(start);
+      file.readFully(window.array(), 0, count);
       for (int at = 0; at + HEADER_BYTES <= count; at++) {
-        if (isHeader(window, at, start + at) && window.getLong(at + 2 * Long.BYTES) > badOffset) {
-          throw new CheckpointException(
-              String.format(
-                  Locale.ROOT,
-                  "%s is damaged at byte %d, before pushes that were acknowledged; restore the"
-                      + " folder from a copy, or cut the file to that length and delete %s to go on"
-                      + " without them",
-                  path,
-                  badOffset,
-                  acknowledged));
+        if (isHeader(window, at, start + at) && window.getLong(at + 2 * Long.BYTES) > size) {
+          return true;
         }
       }
     }
+    return false;
   }
 
-  /** Closes the file without syncing, so unsynced records may be lost. */
-  void close() {
-    try {
-      if (file != null) {
-        file.close();
-      }
-    } catch (IOException e) {
-      LOG.warn("Cannot close {}: {}", path, AtomicFile.describeFailure(e));
+  /** Cuts off the tail that {@link #replay} left, and makes the rest durable. */
+  void dropTail() {
+    long tailBytes = logFile.path.toFile().length() - size;
+    if (tailBytes > 0) {
+      LOG.info("Dropping the unfinished last {} bytes of {}", tailBytes, logFile.path);
     }
-    file = null;
-    out = null;
+    logFile.run("write", this::truncate);
   }
 }

@@ -152,7 +152,7 @@ final class ServerJoinProtocol {
   /** Loads a member's snapshot. Returns false if there is no member. */
   boolean fetchSnapshot() {
     while (true) {
-      tensor.call("join", session -> session.unregister().thenApply(unused -> true));
+      tensor.call("join", session -> session.unregister());
       TensorSession.Blob snapshot =
           tensor.call("join", session -> session.getBlob(PullSpec.NO_VERSION, pausesRounds));
       Frame bytes = snapshot.bytes();

@@ -2,22 +2,16 @@ package io.gradwire.server.internal.training;
 
 import io.gradwire.MismatchException;
 import io.gradwire.compress.CheckpointException;
-import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.server.internal.client.OpenOptions;
-import io.gradwire.server.internal.config.ConsistencyMode;
-import io.gradwire.server.internal.config.TensorDescriptor;
-import io.gradwire.server.internal.config.UpdateRuleSpec;
+import io.gradwire.server.TensorOptions;
 import io.gradwire.server.internal.runtime.DefaultServerClient;
 import io.gradwire.server.internal.runtime.RemoteTensor;
 import io.gradwire.training.internal.agreement.ByteTensors;
-import io.gradwire.training.internal.agreement.ReplicaGroup;
 import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
 import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.util.Arrays;
-import java.util.List;
 import java.util.Locale;
 import java.util.function.BooleanSupplier;
 import org.jspecify.annotations.Nullable;
@@ -32,7 +26,7 @@ final class ServerLineageStore implements GroupCheckpointer.LineageStore {
 
   private final DefaultServerClient client;
   private final String name;
-  private final ReplicaGroup group;
+  private final ServerReplicaGroup group;
   private final BooleanSupplier serversAhead;
   private @Nullable RemoteTensor tensor;
   private RunLineage last;
@@ -41,7 +35,7 @@ final class ServerLineageStore implements GroupCheckpointer.LineageStore {
   ServerLineageStore(
       DefaultServerClient client,
       String model,
-      ReplicaGroup group,
+      ServerReplicaGroup group,
       RunLineage initial,
       BooleanSupplier serversAhead) {
     this.serversAhead = serversAhead;
@@ -53,16 +47,8 @@ final class ServerLineageStore implements GroupCheckpointer.LineageStore {
 
   private RemoteTensor tensor() {
     if (tensor == null) {
-      Compression none = Compression.parse("none");
-      TensorDescriptor descriptor =
-          new TensorDescriptor(
-              Layout.flat(LENGTH),
-              none,
-              none,
-              ConsistencyMode.parse("async"),
-              UpdateRuleSpec.parse("sgd:rate=1"),
-              List.of());
-      tensor = client.open(name, new OpenOptions(descriptor, toTensor(last), 0, 0, 1, 1));
+      TensorOptions options = TensorOptions.defaults().consistency("async").rule("sgd:rate=1");
+      tensor = client.init(name, Layout.flat(LENGTH), toTensor(last), options);
     }
     return tensor;
   }
@@ -109,19 +95,13 @@ final class ServerLineageStore implements GroupCheckpointer.LineageStore {
                   + " those files elsewhere, or call restore to overwrite the servers' weights",
               run));
     }
-    CallSignature call = CallSignature.of("restore");
-    int leader;
-    do {
-      leader = group.gather(call, new byte[0]).firstKey();
-      if (leader == group.rank()) {
-        // Pull first: a server ignores an overwrite from a client that has not seen the previous
-        // one.
-        lineage();
-        tensor()
-            .call(
-                "restore", session -> session.assign(toTensor(lineage), 0).thenApply(done -> true));
-      }
-    } while (!group.gather(call, new byte[0]).containsKey(leader));
+    group.runOnLeader(
+        CallSignature.of("restore"),
+        () -> {
+          // A server ignores an overwrite from a client that has not pulled the previous one.
+          lineage();
+          tensor().call("restore", session -> session.assign(toTensor(lineage), 0));
+        });
     last = lineage;
   }
 

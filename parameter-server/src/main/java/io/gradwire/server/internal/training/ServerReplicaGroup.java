@@ -209,8 +209,7 @@ final class ServerReplicaGroup implements ReplicaGroup {
     if (rank == root) {
       Frame bytes = new SnapshotWriter(() -> List.of(data), new FrameSpool()).whole();
       try {
-        tensor.call(
-            "broadcast", session -> session.putBlob(label, false, bytes).thenApply(unused -> true));
+        tensor.call("broadcast", session -> session.putBlob(label, false, bytes));
       } finally {
         SpooledFrame.release(bytes);
       }
@@ -241,13 +240,18 @@ final class ServerReplicaGroup implements ReplicaGroup {
 
   /** Overwrites what the servers hold, their residuals included. Every member calls it. */
   void reset(@Nullable Tensor values, long updates) {
-    CallSignature call = CallSignature.of("reset the servers");
+    runOnLeader(
+        CallSignature.of("reset the servers"),
+        () -> tensor.call("restore", session -> session.assign(values, updates)));
+  }
+
+  /** Has the lowest rank do some work, and the next one if it is lost. Every member calls this. */
+  void runOnLeader(CallSignature call, Runnable work) {
     int leader;
     do {
       leader = gather(call, new byte[0]).firstKey();
       if (leader == rank) {
-        tensor.call(
-            "restore", session -> session.assign(values, updates).thenApply(unused -> true));
+        work.run();
       }
     } while (!gather(call, new byte[0]).containsKey(leader));
   }
@@ -255,7 +259,7 @@ final class ServerReplicaGroup implements ReplicaGroup {
   /** Fails every worker with a mismatch, if the tensor still has fewer updates than these. */
   void stopGroup(long updates, String reason) {
     try {
-      tensor.call("resume", session -> session.abort(updates, reason).thenApply(unused -> true));
+      tensor.call("resume", session -> session.abort(updates, reason));
     } catch (GradwireException e) {
       LOG.debug("Rank {} cannot stop the group, which may have ended already", rank, e);
     }
@@ -286,9 +290,8 @@ final class ServerReplicaGroup implements ReplicaGroup {
           all.put(WEIGHT_DELTAS, 1);
         } else {
           int member = members.indexOf(rank);
-          tensor
-              .call("save", session -> ServerResiduals.fetch(session, member, members.size()))
-              .save(all);
+          tensor.call(
+              "save", session -> ServerResiduals.save(session, member, members.size(), all));
         }
         try {
           all.save(
@@ -329,8 +332,7 @@ final class ServerReplicaGroup implements ReplicaGroup {
       @Override
       public void add(CheckpointEntryReader in, double scale) {
         withEncoder(encoder -> encoder.addSavedResiduals(in, scale));
-        tensor.call(
-            "restore", session -> ServerResiduals.restore(session, in).thenApply(unused -> true));
+        tensor.call("restore", session -> ServerResiduals.restore(session, in));
       }
     };
   }

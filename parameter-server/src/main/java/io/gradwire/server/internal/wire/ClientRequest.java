@@ -1,9 +1,12 @@
 package io.gradwire.server.internal.wire;
 
+import static io.gradwire.server.internal.wire.WireFields.readCount;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import io.gradwire.compress.Frame;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.settings.ServerSettings;
+import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
 import io.gradwire.server.internal.config.TensorDescriptor;
@@ -38,6 +41,14 @@ import io.netty.buffer.ByteBuf;
  */
 public sealed interface ClientRequest {
   void write(ByteBuf out);
+
+  default ChunkedMessage toMessage() {
+    return toMessage(MessageBodies.NONE);
+  }
+
+  default ChunkedMessage toMessage(Frame body) {
+    return new ChunkedMessage(this::write, body);
+  }
 
   /**
    * Opens a tensor, as the first request on a connection. Its body is the tensor's descriptor, or
@@ -84,7 +95,7 @@ public sealed interface ClientRequest {
               in.readInt(),
               in.readLong(),
               in.readBoolean(),
-              WireFields.requireAtLeast(0, in.readLong()),
+              readCount(in),
               in.readLong(),
               in.readLong());
       WireFields.require(
@@ -198,8 +209,8 @@ public sealed interface ClientRequest {
     private static Push read(WireReader in) {
       Push push =
           new Push(
-              WireFields.requireAtLeast(1, in.readLong()),
-              WireFields.requireAtLeast(0, in.readLong()),
+              WireFields.readAtLeast(1, in),
+              readCount(in),
               RoundContribution.read(in),
               Float.intBitsToFloat(in.readInt()),
               PushMetadata.read(in),
@@ -306,23 +317,18 @@ public sealed interface ClientRequest {
     return switch (in.readU8()) {
       case 1 -> Open.read(in);
       case 2 -> new Delete(new String(in.readBytes(), UTF_8), in.readLong());
-      case 3 ->
-          new Assign(
-              WireFields.requireAtLeast(0, in.readLong()),
-              WireFields.requireAtLeast(0, in.readLong()));
-      case 4 -> new Register(in.readBoolean(), WireFields.requireAtLeast(0, in.readLong()));
+      case 3 -> new Assign(readCount(in), readCount(in));
+      case 4 -> new Register(in.readBoolean(), readCount(in));
       case 5 -> new AwaitStart(in.readInt(), in.readInt());
       case 6 -> new Unregister();
       case 7 -> new Leave();
       case 8 -> Push.read(in);
-      case 9 -> new Pull(WireFields.requireAtLeast(0, in.readLong()), PullSpec.read(in));
-      case 10 -> new PutBlob(WireFields.requireAtLeast(0, in.readLong()), in.readBoolean());
-      case 11 ->
-          new GetBlob(
-              WireFields.requireAtLeast(PullSpec.NO_VERSION, in.readLong()), in.readBoolean());
-      case 12 -> new Confirm(WireFields.requireAtLeast(1, in.readLong()));
+      case 9 -> new Pull(readCount(in), PullSpec.read(in));
+      case 10 -> new PutBlob(readCount(in), in.readBoolean());
+      case 11 -> new GetBlob(WireFields.readAtLeast(PullSpec.NO_VERSION, in), in.readBoolean());
+      case 12 -> new Confirm(WireFields.readAtLeast(1, in));
       case 13 -> new SaveResidual();
-      case 14 -> new RestoreResidual(WireFields.requireAtLeast(0, in.readLong()));
+      case 14 -> new RestoreResidual(readCount(in));
       case 15 -> new Abort(in.readLong(), in.readText());
       default -> throw new MalformedMessageException("sent an unknown request");
     };

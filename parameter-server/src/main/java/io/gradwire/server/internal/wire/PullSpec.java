@@ -35,7 +35,6 @@ public record PullSpec(Kind kind, long version) {
   }
 
   static PullSpec read(WireReader in) {
-    return new PullSpec(
-        in.readOrdinal(Kind.values()), WireFields.requireAtLeast(NO_VERSION, in.readLong()));
+    return new PullSpec(in.readOrdinal(Kind.values()), WireFields.readAtLeast(NO_VERSION, in));
   }
 }

@@ -30,6 +30,11 @@ public record PushMetadata(
     this(isBarrier, false, signature, note);
   }
 
+  /** Only the first server needs the note, and tells the initial members from others. */
+  public PushMetadata withoutNote() {
+    return new PushMetadata(isBarrier, signature, NONE.note);
+  }
+
   void write(ByteBuf out) {
     out.writeBoolean(isBarrier).writeBoolean(initialMembersOnly);
     WireReader.writeBytes(out, signature.encode(MAX_SIGNATURE_BYTES));

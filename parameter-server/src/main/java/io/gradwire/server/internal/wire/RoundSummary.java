@@ -17,7 +17,7 @@ public record RoundSummary(List<Participant> participants, double totalWeight) {
   public static final int MAX_BYTES = 64 << 20;
 
   /** The encoded size of a participant, not counting its note. */
-  public static final int PARTICIPANT_BYTES = 10;
+  private static final int PARTICIPANT_BYTES = 10;
 
   /**
    * One member's push.
@@ -29,6 +29,10 @@ public record RoundSummary(List<Participant> participants, double totalWeight) {
   @SuppressWarnings("ArrayRecordComponent") // Never compared or changed.
   public record Participant(
       int rank, RoundContribution.Status status, boolean joined, byte[] note) {}
+
+  public static boolean fits(int participants, long noteBytes) {
+    return (long) PARTICIPANT_BYTES * participants + noteBytes < MAX_BYTES - 2 * Long.BYTES;
+  }
 
   public byte[] encode() {
     return WireReader.encode(

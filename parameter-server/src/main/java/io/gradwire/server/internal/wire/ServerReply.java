@@ -1,5 +1,7 @@
 package io.gradwire.server.internal.wire;
 
+import static io.gradwire.server.internal.wire.WireFields.readCount;
+
 import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
@@ -14,8 +16,7 @@ import io.netty.buffer.ByteBuf;
  * <pre>
  * 1 Answer     | status enum | version u64 | updates u64 | flag bool | number i64 | lead u32 |
  *              | snapshotRequest enum |
- * 2 Attachment | kind enum | version u64 |
- * 3 Values     | version u64 | offset u64 |
+ * 2 Attachment | kind enum | version u64 | offset u64, only for VALUES |
  * </pre>
  */
 public sealed interface ServerReply {
@@ -24,6 +25,8 @@ public sealed interface ServerReply {
   /** The result of a request. The ordinals are the wire codes, so keep the order. */
   enum Status {
     OK,
+    /** The request is still pending, and the body says what it waits for. */
+    WAITING,
     /** The server does not have the tensor yet, and asks this client for the initial values. */
     NEEDS_VALUES,
     /** The client is not a member, and its push was not applied. */
@@ -61,12 +64,12 @@ public sealed interface ServerReply {
   }
 
   /**
-   * The last reply to a request. Its body is an optional text, worded to follow the server's name.
+   * The last reply to a request. Its body is an optional text, worded to follow the server's name,
+   * or the descriptor for a client that opens a tensor without one.
    *
    * @param version the version of the values that were sent, or else the newest
-   * @param flag after an open, whether there are active members; after the start barrier, whether
-   *     the client is an initial member; after a push or pull, whether the values sent are exactly
-   *     those of the version
+   * @param flag after the start barrier, whether the client is an initial member; after a push or
+   *     pull, whether the values sent are exactly those of the version
    * @param number after an open or a delete, the tensor's ID; after a push under ssp or async, its
    *     staleness, or -1 if it was left out; after a registration or a pull under sync, the
    *     member's clock, or -1 for a non-member
@@ -106,37 +109,31 @@ public sealed interface ServerReply {
   /** The content of an attachment's body. The ordinals are the wire codes, so keep the order. */
   enum AttachmentKind {
     /**
-     * The compressed delta that produced the version, or the round's mean for an averaging-only
-     * tensor.
+     * A chunk of the version's fp32 values. It is a single transport message, because the next
+     * version may overwrite the values.
      */
+    VALUES,
+    /** The compressed delta that produced the version, or an averaging-only tensor's mean. */
     DELTA,
     /** The {@link RoundSummary} of a barrier, or of the round that produced the version. */
     SUMMARY,
-    BLOB,
-    DESCRIPTOR,
-    /** A text that says what the request is waiting for. */
-    NOTICE
-  }
-
-  /** Data that precedes the answer. */
-  record Attachment(AttachmentKind kind, long version) implements ServerReply {
-    @Override
-    public void write(ByteBuf out) {
-      WireFields.writeEnum(out.writeByte(2), kind).writeLongLE(version);
-    }
+    BLOB
   }
 
   /**
-   * Precedes a chunk of one version's fp32 values, which starts at an offset in the order of {@link
-   * ShardRange#inPullOrder}. The chunk is a single transport message, because the next version may
-   * overwrite the values.
+   * Data that precedes the answer.
+   *
+   * @param offset where values start, in the order of {@link ShardRange#inPullOrder}
    */
-  record Values(long version, long offset) implements ServerReply {
-    public static final int MAX_LENGTH = ChunkedMessage.CHUNK_BYTES / Float.BYTES;
+  record Attachment(AttachmentKind kind, long version, long offset) implements ServerReply {
+    public static final int MAX_VALUES = ChunkedMessage.CHUNK_BYTES / Float.BYTES;
 
     @Override
     public void write(ByteBuf out) {
-      out.writeByte(3).writeLongLE(version).writeLongLE(offset);
+      WireFields.writeEnum(out.writeByte(2), kind).writeLongLE(version);
+      if (kind == AttachmentKind.VALUES) {
+        out.writeLongLE(offset);
+      }
     }
   }
 
@@ -145,19 +142,17 @@ public sealed interface ServerReply {
       case 1 ->
           new Answer(
               in.readOrdinal(Status.values()),
-              WireFields.requireAtLeast(0, in.readLong()),
-              WireFields.requireAtLeast(0, in.readLong()),
+              readCount(in),
+              readCount(in),
               in.readBoolean(),
               in.readLong(),
               in.readInt(),
               in.readOrdinal(SnapshotRequest.values()));
-      case 2 ->
-          new Attachment(
-              in.readOrdinal(AttachmentKind.values()), WireFields.requireAtLeast(0, in.readLong()));
-      case 3 ->
-          new Values(
-              WireFields.requireAtLeast(0, in.readLong()),
-              WireFields.requireAtLeast(0, in.readLong()));
+      case 2 -> {
+        AttachmentKind kind = in.readOrdinal(AttachmentKind.values());
+        yield new Attachment(
+            kind, readCount(in), kind == AttachmentKind.VALUES ? readCount(in) : 0);
+      }
       default -> throw new MalformedMessageException("sent an unknown reply");
     };
   }

@@ -3,8 +3,12 @@ package io.gradwire.server.internal.wire;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
 import io.netty.buffer.ByteBuf;
+import java.util.Collection;
+import java.util.List;
+import java.util.function.BiConsumer;
+import java.util.function.Function;
 
-/** Writes and validates the enums and counts that several messages share. */
+/** Writes and validates the enums, counts and lists that several messages and records share. */
 public final class WireFields {
   private WireFields() {}
 
@@ -14,11 +18,23 @@ public final class WireFields {
     return out.writeByte(value.ordinal());
   }
 
-  /**
-   * Returns a count, or throws if it is below the minimum or so large that sums of it could
-   * overflow.
-   */
-  static long requireAtLeast(long minimum, long number) {
+  public static <T> byte[] encodeList(Collection<T> items, BiConsumer<T, ByteBuf> writer) {
+    return WireReader.encode(
+        out -> WireReader.writeList(out, items, item -> writer.accept(item, out)));
+  }
+
+  public static <T> List<T> decodeList(byte[] bytes, Function<WireReader, T> reader) {
+    WireReader in = WireReader.of(bytes);
+    return in.readList(() -> reader.apply(in));
+  }
+
+  /** Reads a count, and throws if it is negative or so large that sums of it could overflow. */
+  public static long readCount(WireReader in) {
+    return readAtLeast(0, in);
+  }
+
+  static long readAtLeast(long minimum, WireReader in) {
+    long number = in.readLong();
     require(number >= minimum && number <= Long.MAX_VALUE / 4);
     return number;
   }
