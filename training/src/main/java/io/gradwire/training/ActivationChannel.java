@@ -3,8 +3,8 @@ package io.gradwire.training;
 import io.gradwire.Communicator;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
-import io.gradwire.training.internal.activation.DownstreamEndpoint;
-import io.gradwire.training.internal.activation.UpstreamEndpoint;
+import io.gradwire.training.internal.activation.ActivationReceiver;
+import io.gradwire.training.internal.activation.ActivationSender;
 import java.nio.file.Path;
 import java.util.concurrent.CompletableFuture;
 
@@ -30,12 +30,12 @@ public interface ActivationChannel extends AutoCloseable {
    * @throws IllegalStateException if this communicator has an open channel with that peer
    */
   static Upstream toNext(Communicator world, int peer, ActivationOptions options) {
-    return UpstreamEndpoint.open(world, peer, options);
+    return ActivationSender.open(world, peer, options);
   }
 
   /** Opens the later stage's end. It waits and throws as {@link #toNext} does. */
   static Downstream fromPrevious(Communicator world, int peer, ActivationOptions options) {
-    return DownstreamEndpoint.open(world, peer, options);
+    return ActivationReceiver.open(world, peer, options);
   }
 
   /** Starts reading the buffers of these samples from disk in the background. */

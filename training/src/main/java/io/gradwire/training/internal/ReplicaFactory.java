@@ -20,9 +20,8 @@ import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.replica.DefaultReplica;
 import io.gradwire.training.internal.replica.ServerStrategyProvider;
 import io.gradwire.training.internal.replica.SyncStrategy;
-import io.gradwire.training.internal.shard.ShardedGradientSync;
-import io.gradwire.training.internal.synchronous.AllReduceGradientSync;
-import io.gradwire.training.internal.synchronous.SynchronousStrategy;
+import io.gradwire.training.internal.shard.ShardedStrategy;
+import io.gradwire.training.internal.synchronous.AllReduceStrategy;
 import java.util.Locale;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
@@ -85,13 +84,12 @@ public final class ReplicaFactory {
     }
     GroupCommunicator group = GroupCommunicator.of(world);
     if (optimizer != null) {
-      return new SynchronousStrategy(
-          worker, model, new ShardedGradientSync(group, model, optimizer));
+      return new ShardedStrategy(group, model, optimizer);
     }
     Optional<LocalSgdSpec> local = LocalSgdSpec.of(model.options().compression());
     return local.isPresent()
         ? new LocalSgdStrategy(group, model, local.get())
-        : new SynchronousStrategy(worker, model, new AllReduceGradientSync(group, model));
+        : new AllReduceStrategy(group, model);
   }
 
   private static void requireFits(String method, Tensor tensor, Layout layout) {

@@ -17,7 +17,7 @@ import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
 import io.gradwire.training.internal.modelstate.InitialSync;
 import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.modelstate.ReplicaCheckpoint;
-import io.gradwire.training.internal.synchronous.GradientSync;
+import io.gradwire.training.internal.synchronous.SynchronousStrategy;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.util.Arrays;
@@ -35,7 +35,7 @@ import org.slf4j.LoggerFactory;
  * Synchronous training through parameter servers: the servers average each round's gradients, and
  * every rank runs the full optimizer.
  */
-final class ServerGradientSync implements GradientSync {
+final class ServerGradientSync extends SynchronousStrategy {
 
   private static final Logger LOG = LoggerFactory.getLogger(ServerGradientSync.class);
 
@@ -47,7 +47,7 @@ final class ServerGradientSync implements GradientSync {
 
   private final ServerReplicaGroup serverModel;
   private final ServerJoinProtocol serverJoin;
-  private final ModelState model;
+
   private final GroupCheckpointer checkpointer;
   private final int minMembers;
   private final boolean elastic;
@@ -60,8 +60,8 @@ final class ServerGradientSync implements GradientSync {
   private long optimizerHash;
 
   ServerGradientSync(WorkerContext workerContext, ModelState model) {
+    super(workerContext, model);
     Compression compression = model.options().compression();
-    this.model = model;
     minMembers = workerContext.settings().minMembers();
     elastic = workerContext.settings().isElastic();
     serverModel =
@@ -128,7 +128,7 @@ final class ServerGradientSync implements GradientSync {
   }
 
   @Override
-  public boolean isJoining() {
+  protected boolean isJoining() {
     return joining;
   }
 
@@ -201,7 +201,7 @@ final class ServerGradientSync implements GradientSync {
   }
 
   @Override
-  public Round reduce(double examples) {
+  protected Round reduce(double examples) {
     serverJoin.donate(donorRequest);
     boolean stale = false;
     for (int drops = 1; ; drops++) {
@@ -266,7 +266,7 @@ final class ServerGradientSync implements GradientSync {
   }
 
   @Override
-  public Optional<SortedMap<Integer, byte[]>> barrier(
+  protected Optional<SortedMap<Integer, byte[]>> barrier(
       CallSignature joinPoint, UnaryOperator<CallSignature> extraFacts, byte[] message) {
     serverJoin.donate(donorRequest);
     PushOutcome result =
@@ -279,7 +279,7 @@ final class ServerGradientSync implements GradientSync {
   }
 
   @Override
-  public boolean shouldSyncOnClose() {
+  protected boolean shouldSyncOnClose() {
     return false;
   }
 

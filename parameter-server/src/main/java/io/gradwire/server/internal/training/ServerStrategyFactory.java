@@ -8,7 +8,6 @@ import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.replica.ServerStrategyProvider;
 import io.gradwire.training.internal.replica.SyncStrategy;
-import io.gradwire.training.internal.synchronous.SynchronousStrategy;
 
 /** Chooses how a replica trains through parameter servers, by the consistency mode. */
 public final class ServerStrategyFactory implements ServerStrategyProvider {
@@ -33,7 +32,7 @@ public final class ServerStrategyFactory implements ServerStrategyProvider {
   @Override
   public SyncStrategy open(WorkerContext worker, ModelState model) {
     return isSynchronous(worker)
-        ? new SynchronousStrategy(worker, model, new ServerGradientSync(worker, model))
+        ? new ServerGradientSync(worker, model)
         : new AsyncStrategy(worker, model);
   }
 }

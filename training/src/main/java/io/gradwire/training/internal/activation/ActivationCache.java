@@ -45,7 +45,7 @@ final class ActivationCache implements AutoCloseable {
   }
 
   private final DataType type;
-  private final SpillAllocator allocator;
+  private final ActivationStorage storage;
   private final Map<Long, Entry> entries = new LinkedHashMap<>();
   private final CRC32 lowCrc = new CRC32();
   private final CRC32C highCrc = new CRC32C();
@@ -53,10 +53,10 @@ final class ActivationCache implements AutoCloseable {
   private long limitBytes;
   private long usedBytes;
 
-  ActivationCache(DataType type, SpillAllocator allocator) {
+  ActivationCache(DataType type, ActivationStorage storage) {
     this.type = type;
-    this.allocator = allocator;
-    limitBytes = allocator.capacity();
+    this.storage = storage;
+    limitBytes = storage.capacity();
   }
 
   DataType type() {
@@ -107,7 +107,7 @@ final class ActivationCache implements AutoCloseable {
   /** Reads a buffer into the scratch array, and returns that. */
   byte[] read(Entry entry) {
     byte[] bytes = scratchBytes(entry.length);
-    allocator.read(entry.extents, bytes);
+    storage.read(entry.extents, bytes);
     return bytes;
   }
 
@@ -132,11 +132,11 @@ final class ActivationCache implements AutoCloseable {
       if (entry != null) {
         release(entry);
       }
-      entry = new Entry(shapeKey, (int) length, allocator.allocate(size));
+      entry = new Entry(shapeKey, (int) length, storage.allocate(size));
       entries.put(id, entry);
       usedBytes += size;
     }
-    allocator.write(entry.extents, scratch);
+    storage.write(entry.extents, scratch);
     // Two CRCs with different polynomials make a 64-bit checksum, and both run in hardware.
     lowCrc.reset();
     lowCrc.update(scratch, 0, size);
@@ -144,13 +144,13 @@ final class ActivationCache implements AutoCloseable {
     highCrc.update(scratch, 0, size);
     entry.hash =
         SplitMixRandom.at(
-            SplitMixRandom.at(shapeKey, BatchShape.codeOf(type)),
+            SplitMixRandom.at(shapeKey, ActivationBatch.codeOf(type)),
             (highCrc.getValue() << Integer.SIZE) | lowCrc.getValue());
     return entry.hash;
   }
 
   private void release(Entry entry) {
-    allocator.free(entry.extents);
+    storage.free(entry.extents);
     usedBytes -= bytes(entry.length);
   }
 
@@ -173,13 +173,13 @@ final class ActivationCache implements AutoCloseable {
         wanted.add(entry.extents);
       }
     }
-    allocator.prefetch(wanted);
+    storage.prefetch(wanted);
   }
 
   @Override
   public void close() {
     entries.clear();
     scratch = new byte[0];
-    allocator.close();
+    storage.close();
   }
 }

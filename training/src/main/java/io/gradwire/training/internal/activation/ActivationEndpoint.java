@@ -13,8 +13,10 @@ import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.PeerChannel;
 import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.training.ActivationChannel;
 import io.gradwire.training.ActivationOptions;
+import io.gradwire.training.internal.activation.ActivationMessage.Kind;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayDeque;
@@ -30,22 +32,21 @@ import org.slf4j.LoggerFactory;
  * The common part of both ends of an {@link ActivationChannel}: the handshake, the buffer cache,
  * failure handling and closing.
  */
-abstract sealed class ActivationEndpoint implements ActivationChannel
-    permits UpstreamEndpoint, DownstreamEndpoint {
+public abstract sealed class ActivationEndpoint implements ActivationChannel
+    permits ActivationSender, ActivationReceiver {
   /** The maximum number of batches that may await their gradient. */
   static final int MAX_PENDING = 1 << 16;
-
-  private static final int VERSION = 1;
 
   final String errorPrefix;
   final WorkerSettings settings;
   final ActivationCache cache;
   final ActivationCodec activationCodec;
   final ActivationCodec gradientCodec;
+  final ActivationCodec evaluationCodec;
   final ActivationMessageStream messages;
 
   /** The batches that await their gradient, oldest first. */
-  final Queue<BatchShape> pending = new ArrayDeque<>();
+  final Queue<ActivationBatch> pending = new ArrayDeque<>();
 
   /** The number of inventories that this end has sent (upstream) or received (downstream). */
   long inventoryCount;
@@ -70,35 +71,40 @@ abstract sealed class ActivationEndpoint implements ActivationChannel
     channel = new PeerChannel(communicator, rank);
     messages = new ActivationMessageStream(channel, errorPrefix);
     Kernels opened = null;
-    SpillAllocator allocator = null;
+    ActivationStorage storage = null;
     try {
       opened = settings.kernels().open();
-      allocator =
+      storage =
           type == null
-              ? new SpillAllocator(0, 0, options.folder())
-              : new SpillAllocator(options.memoryBytes(), options.fileBytes(), options.folder());
+              ? new ActivationStorage(0, 0, options.folder())
+              : new ActivationStorage(options.memoryBytes(), options.fileBytes(), options.folder());
     } finally {
-      if (allocator == null) {
+      if (storage == null) {
         // The other end is waiting for a hello, so send one that reports the failure.
         abortHandshake(opened);
       }
     }
     kernels = opened;
-    cache = new ActivationCache(type == null ? DataType.FLOAT32 : type, allocator);
-    activationCodec =
-        new ActivationCodec(
-            kernels, spec == null ? null : spec.forward(), type == null ? null : cache);
-    gradientCodec = new ActivationCodec(kernels, spec == null ? null : spec.backward(), null);
+    cache = new ActivationCache(type == null ? DataType.FLOAT32 : type, storage);
+    evaluationCodec = new ActivationCodec(kernels, null);
+    if (spec == null) {
+      activationCodec = evaluationCodec;
+      gradientCodec = evaluationCodec;
+    } else {
+      activationCodec =
+          type == null
+              ? new ActivationCodec(kernels, spec.forward())
+              : new AqSgdCodec(kernels, spec.forward(), cache);
+      gradientCodec = new ActivationCodec(kernels, spec.backward());
+    }
   }
 
   private void abortHandshake(@Nullable Kernels opened) {
     try (opened) {
       sendHello(false, -1, "");
       // Left unread, the peer's hello would be taken for that of its next channel.
-      messages.receiveHello(2 * MAX_PENDING);
-    } catch (GradwireException
-        | IllegalStateException
-        | ActivationMessage.MalformedMessageException e) {
+      messages.receiveHello();
+    } catch (GradwireException | IllegalStateException | MalformedMessageException e) {
       LoggerFactory.getLogger(ActivationEndpoint.class)
           .debug("{}the peer cannot be told", errorPrefix, e);
     } finally {
@@ -109,9 +115,8 @@ abstract sealed class ActivationEndpoint implements ActivationChannel
   @SuppressWarnings("FutureReturnValueIgnored") // The next call throws this send's failure.
   private void sendHello(boolean upstream, long limitBytes, String spec) {
     ActivationMessage hello =
-        messages.begin(
-            ActivationMessage.Kind.HELLO, ActivationMessage.MAX_TEXT_BYTES + 3 * Long.BYTES);
-    messages.send(hello.putInt(VERSION).putInt(upstream ? 1 : 0).putLong(limitBytes).putText(spec));
+        messages.begin(Kind.HELLO, ActivationMessage.MAX_TEXT_BYTES + 3 * Long.BYTES);
+    messages.send(hello.putInt(upstream ? 1 : 0).putLong(limitBytes).putText(spec));
   }
 
   /** Exchanges hellos with the other end, and closes this end if they disagree. */
@@ -122,7 +127,7 @@ abstract sealed class ActivationEndpoint implements ActivationChannel
       runOrFail(
           () -> {
             sendHello(upstream, cache.limitBytes(), spec);
-            checkHello(messages.receiveHello(2 * MAX_PENDING), upstream, spec);
+            checkHello(messages.receiveHello(), upstream, spec);
           });
     } catch (RuntimeException | Error e) {
       close();
@@ -131,16 +136,7 @@ abstract sealed class ActivationEndpoint implements ActivationChannel
   }
 
   private void checkHello(ActivationMessage hello, boolean upstream, String spec) {
-    int version = hello.getInt();
-    if (version != VERSION) {
-      throw new MismatchException(
-          String.format(
-              Locale.ROOT,
-              "%sits messages have version %d and ours %d; use one version of gradwire",
-              errorPrefix,
-              version,
-              VERSION));
-    }
+
     boolean peerIsUpstream = hello.getInt() != 0;
     long limitBytes = hello.getLong();
     String peerSpec = hello.getText();
@@ -186,7 +182,7 @@ abstract sealed class ActivationEndpoint implements ActivationChannel
   final <T> T callOrFail(Supplier<T> work) {
     try {
       return work.get();
-    } catch (ActivationMessage.MalformedMessageException e) {
+    } catch (MalformedMessageException e) {
       throw fail(
           new MismatchException(
               String.format(
@@ -245,29 +241,31 @@ abstract sealed class ActivationEndpoint implements ActivationChannel
 
   /** Sends activations or a gradient, whose encoding began at {@code startNs}. */
   final CompletableFuture<Void> sendEncoded(
-      ActivationMessage message, BatchShape batchShape, long startNs) {
+      ActivationMessage message, ActivationBatch batch, long startNs) {
     CompletableFuture<Void> sent = messages.send(message);
     bytesSent += message.frame.size();
     channel.recordEncoding(
-        "activations",
-        startNs,
-        batchShape.sampleCount() * batchShape.sampleBytes(),
-        message.frame.size());
+        "activations", startNs, batch.sampleCount() * batch.sampleBytes(), message.frame.size());
     return sent;
   }
 
-  final BatchShape oldestPending() {
-    BatchShape batchShape = pending.peek();
-    if (batchShape == null) {
+  final ActivationBatch oldestPending() {
+    ActivationBatch batch = pending.peek();
+    if (batch == null) {
       throw new IllegalStateException(
           errorPrefix + "no batch is awaiting a gradient; send or receive the activations first");
     }
-    return batchShape;
+    return batch;
   }
 
-  static ActivationMessage.MalformedMessageException unexpectedMessage(ActivationMessage message) {
-    return new ActivationMessage.MalformedMessageException(
+  static MalformedMessageException unexpectedMessage(ActivationMessage message) {
+    return new MalformedMessageException(
         "a message of the kind " + message.kind() + " out of turn");
+  }
+
+  /** Waits until the last batch or gradient has been sent, for at most the call timeout. */
+  public final void awaitSent() {
+    messages.awaitSent();
   }
 
   @Override

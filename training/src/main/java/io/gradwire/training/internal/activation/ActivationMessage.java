@@ -4,10 +4,12 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.gradwire.compress.internal.frame.FrameSlice;
 import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.transport.internal.ErrorText;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
+import java.util.List;
 
 /**
  * A message of an activation channel, with a cursor for writing or reading its little-endian
@@ -16,17 +18,19 @@ import java.util.Arrays;
  * <pre>
  * | kind u8 | sequence number u56 | fields, each padded to a multiple of 4 bytes |
  *
- * 1 HELLO      both, first  | version u32 | upstream u32 | bytes of buffers i64 | spec text |
- * 2 BATCH      upstream     | type u32 | list of a sample's sizes i64 | list of ids i64 | samples |
- * 3 GRADIENT   downstream   | type u32 | samples |, for the oldest batch that has had none
- * 4 INVENTORY  upstream     | list of: id i64, hash u64 |
- * 5 MATCHES    downstream   | bytes with a bit for each buffer of the inventory that it has too |
- * 6 RESTORED   downstream   | inventories seen u64 |, which asks for another inventory
- * 7 CLOSE      both, last   | text: why the sender failed, or empty |
+ * HELLO       both, first  | upstream u32 | bytes of buffers i64 | spec text |
+ * BATCH       upstream     | type u32 | list of a sample's sizes i64 | list of ids i64 | samples |
+ * EVALUATION  upstream     | as BATCH, with exact samples, which get no gradient and no buffer |
+ * GRADIENT    downstream   | type u32 | samples |, for the oldest batch that has had none
+ * INVENTORY   upstream     | list of: id i64, hash u64 |
+ * MATCHES     downstream   | bytes with a bit for each buffer of the inventory that it has too |
+ * RESTORED    downstream   | inventories seen u64 |, which asks for another inventory
+ * CLOSE       both, last   | text: why the sender failed, or empty |
  * </pre>
  *
  * A list, a text and bytes start with a u32 count. {@link ActivationCodec} describes the samples.
  */
+@SuppressWarnings("EnumOrdinal") // The ordinal of a kind is its wire code.
 final class ActivationMessage {
   static final long MAX_BYTES = 1 << 30;
   static final int HEADER_BYTES = Long.BYTES;
@@ -34,30 +38,20 @@ final class ActivationMessage {
 
   /** What a message holds. */
   enum Kind {
-    HELLO(1),
-    BATCH(2),
-    GRADIENT(3),
-    INVENTORY(4),
-    MATCHES(5),
-    RESTORED(6),
-    CLOSE(7);
+    HELLO,
+    BATCH,
+    EVALUATION,
+    GRADIENT,
+    INVENTORY,
+    MATCHES,
+    RESTORED,
+    CLOSE;
 
-    final int code;
-
-    Kind(int code) {
-      this.code = code;
-    }
+    private static final List<Kind> ALL = List.of(values());
 
     /** A receiver may skip notices, so they do not advance the sequence number. */
     boolean isNotice() {
       return this == RESTORED || this == CLOSE;
-    }
-  }
-
-  /** The peer sent something invalid. The exception's text completes the phrase "it sent". */
-  static final class MalformedMessageException extends RuntimeException {
-    MalformedMessageException(String what) {
-      super(what);
     }
   }
 
@@ -75,7 +69,7 @@ final class ActivationMessage {
   void begin(Kind kind, long sequence, long fieldBytes) {
     frame.resizeKeepingCapacity(HEADER_BYTES + fieldBytes);
     position = 0;
-    header = (sequence << Byte.SIZE) | kind.code;
+    header = (sequence << Byte.SIZE) | kind.ordinal();
     putLong(header);
   }
 
@@ -91,12 +85,11 @@ final class ActivationMessage {
   }
 
   Kind kind() {
-    for (Kind kind : Kind.values()) {
-      if (kind.code == (header & 0xff)) {
-        return kind;
-      }
+    int code = (int) (header & 0xff);
+    if (code >= Kind.ALL.size()) {
+      throw new MalformedMessageException("a message of an unknown kind");
     }
-    throw new MalformedMessageException("a message of an unknown kind");
+    return Kind.ALL.get(code);
   }
 
   long sequence() {

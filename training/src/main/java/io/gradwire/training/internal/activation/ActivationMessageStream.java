@@ -5,12 +5,13 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.internal.group.PeerChannel;
+import io.gradwire.internal.wire.MalformedMessageException;
+import io.gradwire.training.internal.activation.ActivationMessage.Kind;
 import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.CompletionException;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
@@ -23,6 +24,9 @@ import org.slf4j.LoggerFactory;
  * deadline running. Until then the peer's message queue holds what has arrived.
  */
 final class ActivationMessageStream {
+  /** The most messages that an earlier channel to the same peer can have left unread. */
+  private static final int MAX_STALE = 2 * ActivationEndpoint.MAX_PENDING;
+
   /** The maximum number of unfinished sends. */
   static final int MAX_QUEUED = 1024;
 
@@ -37,6 +41,7 @@ final class ActivationMessageStream {
   private final Deque<Queued> queued = new ArrayDeque<>();
   private final Deque<ActivationMessage> pool = new ArrayDeque<>();
   private long queuedBytes;
+  private CompletableFuture<Void> lastSend = CompletableFuture.completedFuture(null);
   private long sentCount;
   private long receivedCount;
 
@@ -46,7 +51,7 @@ final class ActivationMessageStream {
   }
 
   /** Starts the next message. {@link #send Send} it before beginning another. */
-  ActivationMessage begin(ActivationMessage.Kind kind, long fieldBytes) {
+  ActivationMessage begin(Kind kind, long fieldBytes) {
     ActivationMessage message = pool.isEmpty() ? new ActivationMessage() : pool.removeLast();
     message.begin(kind, sentCount, fieldBytes);
     return message;
@@ -62,7 +67,10 @@ final class ActivationMessageStream {
     boolean notice = message.kind().isNotice();
     CompletableFuture<Void> done =
         notice ? channel.sendNotice(message.frame) : channel.send(message.frame);
-    sentCount += notice ? 0 : 1;
+    if (!notice) {
+      sentCount++;
+      lastSend = done;
+    }
     queued.add(new Queued(message, reservedBytes, done));
     queuedBytes += reservedBytes;
     return done.copy();
@@ -79,19 +87,8 @@ final class ActivationMessageStream {
             || queuedBytes >= bytes
             || queued.size() >= MAX_QUEUED)) {
       Queued oldest = queued.element();
-      try {
-        if (!oldest.sent.isDone()) {
-          oldest.sent.get(timeout.toNanos(), TimeUnit.NANOSECONDS);
-        }
-        oldest.sent.join();
-      } catch (TimeoutException e) {
+      if (!await(oldest.sent, timeout.toNanos())) {
         return false;
-      } catch (ExecutionException | CompletionException e) {
-        throw (RuntimeException) requireNonNull(e.getCause()).fillInStackTrace();
-      } catch (InterruptedException e) {
-        Thread.currentThread().interrupt();
-        throw new GroupLostException(
-            errorPrefix + "the call was interrupted, so the channel has ended");
       }
       queuedBytes -= queued.remove().reservedBytes;
       recycle(oldest.message);
@@ -99,19 +96,36 @@ final class ActivationMessageStream {
     return true;
   }
 
-  /**
-   * Waits for the peer's hello, skipping at most {@code maxStale} messages that an earlier channel
-   * left unread.
-   */
-  ActivationMessage receiveHello(int maxStale) {
-    for (int skipped = 0; skipped <= maxStale; skipped++) {
+  /** Waits for all messages but notices. Sends end in order, and each has its own deadline. */
+  void awaitSent() {
+    await(lastSend, Long.MAX_VALUE);
+  }
+
+  private boolean await(CompletableFuture<Void> send, long timeoutNs) {
+    try {
+      send.get(timeoutNs, TimeUnit.NANOSECONDS);
+      return true;
+    } catch (TimeoutException e) {
+      return false;
+    } catch (ExecutionException e) {
+      throw (RuntimeException) requireNonNull(e.getCause()).fillInStackTrace();
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+      throw new GroupLostException(
+          errorPrefix + "the call was interrupted, so the channel has ended");
+    }
+  }
+
+  /** Waits for the peer's hello, skipping the messages that an earlier channel left unread. */
+  ActivationMessage receiveHello() {
+    for (int skipped = 0; skipped <= MAX_STALE; skipped++) {
       ActivationMessage message = receiveRaw(false);
-      if (message.kind() == ActivationMessage.Kind.HELLO) {
+      if (message.kind() == Kind.HELLO) {
         return checkSequence(message);
       }
       recycle(message);
     }
-    throw new ActivationMessage.MalformedMessageException("no hello message");
+    throw new MalformedMessageException("no hello message");
   }
 
   /**
@@ -119,7 +133,7 @@ final class ActivationMessageStream {
    */
   ActivationMessage receive() {
     ActivationMessage message = checkSequence(receiveRaw(true));
-    if (message.kind() == ActivationMessage.Kind.CLOSE) {
+    if (message.kind() == Kind.CLOSE) {
       String reason = message.getText();
       throw new GroupLostException(
           errorPrefix
@@ -139,7 +153,7 @@ final class ActivationMessageStream {
 
   private ActivationMessage checkSequence(ActivationMessage message) {
     if (message.sequence() != receivedCount) {
-      throw new ActivationMessage.MalformedMessageException(
+      throw new MalformedMessageException(
           String.format(
               Locale.ROOT, "message %d where %d was due", message.sequence(), receivedCount));
     }
@@ -157,9 +171,7 @@ final class ActivationMessageStream {
   @SuppressWarnings("FutureReturnValueIgnored") // The future is kept in the queue.
   void sendClose(String reason) {
     try {
-      send(
-          begin(ActivationMessage.Kind.CLOSE, ActivationMessage.MAX_TEXT_BYTES + Integer.BYTES)
-              .putText(reason));
+      send(begin(Kind.CLOSE, ActivationMessage.MAX_TEXT_BYTES + Integer.BYTES).putText(reason));
     } catch (GradwireException | IllegalStateException e) {
       LOG.debug("{}the peer cannot be told of its end", errorPrefix, e);
     }

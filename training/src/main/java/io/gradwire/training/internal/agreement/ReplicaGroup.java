@@ -9,10 +9,14 @@ import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.transport.internal.ErrorText;
 import java.io.UncheckedIOException;
+import java.nio.ByteBuffer;
+import java.util.Arrays;
+import java.util.Collection;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Optional;
+import java.util.Set;
 import java.util.SortedMap;
-import java.util.function.BiFunction;
 
 /**
  * The group operations that starting, saving and restoring a model need. It is implemented over a
@@ -86,47 +90,21 @@ public interface ReplicaGroup {
                     + ErrorText.printable(new String(each.getValue(), UTF_8)));
   }
 
-  static ReplicaGroup of(GroupCommunicator world) {
-    return of(world, world::gather);
+  /** Whether the numbers that all members give are all the same. A member may give none. */
+  default boolean areAllEqual(CallSignature call, Collection<Long> numbers) {
+    // Two of each member's numbers are enough to show that they differ.
+    ByteBuffer own = ByteBuffer.allocate(2 * Long.BYTES);
+    numbers.stream().distinct().limit(2).forEach(own::putLong);
+    Set<Long> all = new HashSet<>();
+    for (byte[] message : gather(call, Arrays.copyOf(own.array(), own.position())).values()) {
+      for (ByteBuffer in = ByteBuffer.wrap(message); in.remaining() >= Long.BYTES; ) {
+        all.add(in.getLong());
+      }
+    }
+    return all.size() <= 1;
   }
 
-  /**
-   * Like {@link #of(GroupCommunicator)}, with a custom gather, which may reject a change of
-   * members.
-   */
-  static ReplicaGroup of(
-      GroupCommunicator world,
-      BiFunction<CallSignature, byte[], SortedMap<Integer, byte[]>> gather) {
-    return new ReplicaGroup() {
-      @Override
-      public WorkerContext workerContext() {
-        return WorkerContext.of(world);
-      }
-
-      @Override
-      public int rank() {
-        return world.rank();
-      }
-
-      @Override
-      public boolean isLeader() {
-        return world.leader() == world.rank();
-      }
-
-      @Override
-      public List<Integer> members() {
-        return world.view().members();
-      }
-
-      @Override
-      public SortedMap<Integer, byte[]> gather(CallSignature call, byte[] message) {
-        return gather.apply(call, message);
-      }
-
-      @Override
-      public boolean broadcast(Tensor tensor, int root) {
-        return !world.tryBroadcast(tensor, root).contributors().isEmpty();
-      }
-    };
+  static ReplicaGroup of(GroupCommunicator world) {
+    return new CommunicatorReplicaGroup(world);
   }
 }

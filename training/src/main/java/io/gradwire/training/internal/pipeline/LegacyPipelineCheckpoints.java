@@ -9,7 +9,6 @@ import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.checkpoint.CheckpointFolder;
 import io.gradwire.training.internal.checkpoint.CheckpointId;
 import io.gradwire.training.internal.checkpoint.RunAttempt;
-import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.HashSet;
@@ -92,15 +91,7 @@ record LegacyPipelineCheckpoints(Path folder, StageCoordinates coordinates) {
     Set<Long> marks = new HashSet<>();
     group.runOnAllRanks(
         call, () -> endingIn(".mark", ownStageFolder(id)).forEach(file -> marks.add(markIn(file))));
-    // Two of each worker's marks are enough to show that they differ.
-    ByteBuffer message = ByteBuffer.allocate(Math.min(2, marks.size()) * Long.BYTES);
-    marks.stream().limit(2).forEach(message::putLong);
-    for (byte[] bytes : group.gather(call, message.array()).values()) {
-      for (ByteBuffer received = ByteBuffer.wrap(bytes); received.remaining() >= Long.BYTES; ) {
-        marks.add(received.getLong());
-      }
-    }
-    if (marks.size() > 1) {
+    if (!group.areAllEqual(call, marks)) {
       throw new CheckpointException(
           ownStageFolder(id).getParent()
               + " holds stages of different runs; give every machine the files of one run");

@@ -3,7 +3,6 @@ package io.gradwire.training.internal.pipeline;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
-import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.training.ActivationChannel;
@@ -12,14 +11,15 @@ import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.adapter.MicroBatch;
 import io.gradwire.training.adapter.PipelineStage;
 import io.gradwire.training.adapter.StageCoordinates;
+import io.gradwire.training.internal.activation.ActivationEndpoint;
+import io.gradwire.training.internal.activation.ActivationReceiver;
+import io.gradwire.training.internal.activation.ActivationSender;
 import java.util.ArrayDeque;
 import java.util.Arrays;
 import java.util.Deque;
 import java.util.LinkedHashMap;
 import java.util.Locale;
 import java.util.Map;
-import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ExecutionException;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -28,6 +28,7 @@ import org.jspecify.annotations.Nullable;
  * result. Each stage decides alone whether its gradient is finite, because a vote would cost a
  * round trip.
  */
+@SuppressWarnings("FutureReturnValueIgnored") // The next send or flush throws a send's failure.
 final class PipelineSchedule<T> implements AutoCloseable {
   /**
    * The micro-batches in flight for each stage boundary after this stage, beyond the one that the
@@ -40,37 +41,31 @@ final class PipelineSchedule<T> implements AutoCloseable {
   private final PipelineStage<T> stage;
   private final StageCoordinates coordinates;
   private final int microBatches;
-  private final StageControlChannel control;
-  private final ActivationChannel.@Nullable Downstream previous;
-  private final ActivationChannel.@Nullable Upstream next;
+  private final @Nullable ActivationReceiver previous;
+  private final @Nullable ActivationSender next;
 
   /** This stage's channel ends, by the names used in their checkpoint files. */
-  private final Map<String, ActivationChannel> channels = new LinkedHashMap<>();
+  private final Map<String, ActivationEndpoint> channels = new LinkedHashMap<>();
 
   private final Deque<PipelineStage.Pass<T>> inFlight = new ArrayDeque<>();
-  private final Deque<CompletableFuture<Void>> sends = new ArrayDeque<>();
 
   PipelineSchedule(
       PipelineStage<T> stage,
       StageCoordinates coordinates,
       PipelineOptions options,
-      Communicator all,
-      StageControlChannel control) {
+      Communicator all) {
     this.stage = stage;
     this.coordinates = coordinates;
-    this.control = control;
+
     microBatches = options.microBatches();
     ActivationOptions activations = options.activations();
     previous =
-        coordinates.isFirst()
-            ? null
-            : ActivationChannel.fromPrevious(all, all.rank() - 1, activations);
+        coordinates.isFirst() ? null : ActivationReceiver.open(all, all.rank() - 1, activations);
     if (previous != null) {
       channels.put("in", previous);
     }
     try {
-      next =
-          coordinates.isLast() ? null : ActivationChannel.toNext(all, all.rank() + 1, activations);
+      next = coordinates.isLast() ? null : ActivationSender.open(all, all.rank() + 1, activations);
     } catch (RuntimeException | Error e) {
       channels.values().forEach(ActivationChannel::close);
       throw e;
@@ -80,7 +75,7 @@ final class PipelineSchedule<T> implements AutoCloseable {
     }
   }
 
-  Map<String, ActivationChannel> channels() {
+  Map<String, ActivationEndpoint> channels() {
     return channels;
   }
 
@@ -98,16 +93,13 @@ final class PipelineSchedule<T> implements AutoCloseable {
     stage.beginBatch();
     for (MicroBatch microBatch : MicroBatch.split(samples.length, microBatches)) {
       long[] ids = Arrays.copyOfRange(samples, microBatch.from(), microBatch.to());
-      PipelineStage.Pass<T> pass =
-          previous == null
-              ? stage.begin(microBatch, true, requireNonNull(inputs))
-              : receive(previous, microBatch, ids);
+      PipelineStage.Pass<T> pass = begin(microBatch, true, ids, inputs);
       inFlight.add(pass);
       if (next == null) {
         loss += pass.finish(requireNonNull(labels));
       } else {
         Tensor activations = pass.forward();
-        track(next.send(ids, pass.outputShape(), activations));
+        next.send(ids, pass.outputShape(), activations);
       }
       if (inFlight.size() == window) {
         backwardOldest();
@@ -119,9 +111,13 @@ final class PipelineSchedule<T> implements AutoCloseable {
     return loss;
   }
 
-  private PipelineStage.Pass<T> receive(
-      ActivationChannel.Downstream from, MicroBatch microBatch, long[] ids) {
-    ActivationChannel.Batch batch = from.next();
+  /** Starts a pass on the inputs, or on the previous stage's activations of the same samples. */
+  private PipelineStage.Pass<T> begin(
+      MicroBatch microBatch, boolean training, long[] ids, @Nullable T inputs) {
+    if (previous == null) {
+      return stage.begin(microBatch, training, requireNonNull(inputs));
+    }
+    ActivationChannel.Batch batch = previous.next();
     long[] receivedIds = batch.samples();
     int at = Arrays.mismatch(ids, receivedIds);
     if (at >= 0) {
@@ -136,7 +132,7 @@ final class PipelineSchedule<T> implements AutoCloseable {
               sampleAt(ids, at),
               sampleAt(receivedIds, at)));
     }
-    return stage.begin(microBatch, true, batch.shape(), batch.dataType(), from::receive);
+    return stage.begin(microBatch, training, batch.shape(), batch.dataType(), previous::receive);
   }
 
   private static String sampleAt(long[] samples, int at) {
@@ -150,40 +146,14 @@ final class PipelineSchedule<T> implements AutoCloseable {
         pass.backward(next::receive);
       }
       if (previous != null) {
-        track(previous.send(pass.inputGradient()));
+        previous.send(pass.inputGradient());
       }
-    }
-  }
-
-  /**
-   * Records a send, and checks those that have finished. A send finishes before the next batch's
-   * gradient returns, so at most two batches' sends are held.
-   */
-  private void track(CompletableFuture<Void> send) {
-    sends.add(send);
-    while (!sends.isEmpty() && sends.element().isDone()) {
-      await(sends.remove());
     }
   }
 
   /** Waits for all unfinished sends, each for at most the call timeout. */
   void flush() {
-    while (!sends.isEmpty()) {
-      await(sends.remove());
-    }
-  }
-
-  private static void await(CompletableFuture<Void> send) {
-    try {
-      send.get();
-    } catch (ExecutionException e) {
-      throw e.getCause() instanceof RuntimeException cause
-          ? (RuntimeException) cause.fillInStackTrace()
-          : new IllegalStateException(e);
-    } catch (InterruptedException e) {
-      Thread.currentThread().interrupt();
-      throw new GroupLostException("the call was interrupted, so this worker left the pipeline");
-    }
+    channels.values().forEach(ActivationEndpoint::awaitSent);
   }
 
   /** Runs a batch forward only. The last stage returns the loss. */
@@ -191,13 +161,12 @@ final class PipelineSchedule<T> implements AutoCloseable {
     double loss = 0;
     for (MicroBatch microBatch : MicroBatch.split(examples, microBatches)) {
       try (PipelineStage.Pass<T> pass =
-          coordinates.isFirst()
-              ? stage.begin(microBatch, false, requireNonNull(inputs))
-              : control.receiveActivations(stage, microBatch)) {
-        if (coordinates.isLast()) {
+          begin(microBatch, false, new long[microBatch.count()], inputs)) {
+        if (next == null) {
           loss += pass.finish(requireNonNull(labels));
         } else {
-          control.sendActivations(pass.forward(), pass.outputShape());
+          Tensor activations = pass.forward();
+          next.sendForEvaluation(microBatch.count(), pass.outputShape(), activations);
         }
       }
     }

@@ -23,6 +23,7 @@ import io.gradwire.training.adapter.StageCoordinates;
 import io.gradwire.training.internal.agreement.ReplicaGroup;
 import io.gradwire.training.internal.checkpoint.ClosedRunRegistry;
 import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
+import io.gradwire.training.internal.pipeline.StageCallChecker.Operation;
 import io.gradwire.training.internal.replica.DefaultReplica;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
@@ -49,7 +50,7 @@ public final class PipelineWorker<T> implements Pipeline<T> {
   private final StageCoordinates coordinates;
   private final PipelineStage<T> stage;
   private final PipelineGroups groups;
-  private final StageControlChannel control;
+  private final StageCallChecker callChecker;
   private final DefaultReplica replica;
   private final PipelineSchedule<T> schedule;
   private final GroupCheckpointer checkpointer;
@@ -70,7 +71,7 @@ public final class PipelineWorker<T> implements Pipeline<T> {
     this.groups = groups;
     this.closedRuns = closedRuns;
     this.split = split;
-    control = new StageControlChannel(groups.replicaStages, coordinates);
+    callChecker = new StageCallChecker(groups.replicaStages, coordinates);
     DefaultReplica openedReplica = null;
     PipelineSchedule<T> openedSchedule = null;
     try {
@@ -79,7 +80,7 @@ public final class PipelineWorker<T> implements Pipeline<T> {
           (DefaultReplica)
               stage.replicate(groups.stageReplicas, ReplicaOptions.of(options.gradients()));
       replica = openedReplica;
-      openedSchedule = new PipelineSchedule<>(stage, coordinates, options, groups.all, control);
+      openedSchedule = new PipelineSchedule<>(stage, coordinates, options, groups.all);
       schedule = openedSchedule;
       groups.all.gather(
           CallSignature.of("pipeline").with(SignatureField.STAGE_STEP, replica.step()),
@@ -191,10 +192,10 @@ public final class PipelineWorker<T> implements Pipeline<T> {
     groups.abandon(cause);
   }
 
-  private void runOnAllStages(StageControlChannel.Operation operation, Runnable call) {
+  private void runOnAllStages(Operation operation, Runnable call) {
     guard(
         () -> {
-          control.announce(operation, step(), 0);
+          callChecker.announce(operation, step(), 0);
           call.run();
           return operation;
         });
@@ -206,7 +207,7 @@ public final class PipelineWorker<T> implements Pipeline<T> {
         () -> {
           requireBatch(samples.length, inputs, labels);
           schedule.prefetch(samples);
-          control.announce(StageControlChannel.Operation.TRAIN, step(), samples.length);
+          callChecker.announce(Operation.TRAIN, step(), samples.length);
           double loss = schedule.train(samples, inputs, labels);
           stage.update(samples.length);
           return lossIfLastStage(loss);
@@ -218,7 +219,7 @@ public final class PipelineWorker<T> implements Pipeline<T> {
     return guard(
         () -> {
           requireBatch(examples, inputs, labels);
-          control.announce(StageControlChannel.Operation.EVALUATE, step(), examples);
+          callChecker.announce(Operation.EVALUATE, step(), examples);
           return lossIfLastStage(schedule.evaluate(examples, inputs, labels));
         });
   }
@@ -268,13 +269,13 @@ public final class PipelineWorker<T> implements Pipeline<T> {
 
   @Override
   public void endEpoch() {
-    runOnAllStages(StageControlChannel.Operation.END_EPOCH, stage::endEpoch);
+    runOnAllStages(Operation.END_EPOCH, stage::endEpoch);
   }
 
   @Override
   public void sync() {
     runOnAllStages(
-        StageControlChannel.Operation.SYNC,
+        Operation.SYNC,
         () -> {
           replica.sync();
           gatherFullModel();
@@ -288,7 +289,7 @@ public final class PipelineWorker<T> implements Pipeline<T> {
   @Override
   public void save(Path folder) {
     runCheckpointOperation(
-        StageControlChannel.Operation.SAVE,
+        Operation.SAVE,
         () -> {
           checkpointer.saveTogether(requireNonNull(folder, "folder"), replica.step());
           return true;
@@ -302,8 +303,7 @@ public final class PipelineWorker<T> implements Pipeline<T> {
 
   private boolean load(Path folder, boolean resumes) {
     return runCheckpointOperation(
-        StageControlChannel.Operation.RESTORE,
-        () -> checkpointer.load(requireNonNull(folder, "folder"), resumes));
+        Operation.RESTORE, () -> checkpointer.load(requireNonNull(folder, "folder"), resumes));
   }
 
   @Override
@@ -316,8 +316,7 @@ public final class PipelineWorker<T> implements Pipeline<T> {
     }
   }
 
-  private boolean runCheckpointOperation(
-      StageControlChannel.Operation operation, BooleanSupplier work) {
+  private boolean runCheckpointOperation(Operation operation, BooleanSupplier work) {
     runOnAllStages(
         operation,
         () -> {
@@ -325,9 +324,7 @@ public final class PipelineWorker<T> implements Pipeline<T> {
           // A replica that still trains waits in its stage's group, and would never reach a call in
           // the group of all workers. So detect the mismatch here.
           groups.stageReplicas.gather(
-              CallSignature.of(
-                  operation == StageControlChannel.Operation.SAVE ? "save" : "restore"),
-              new byte[0]);
+              CallSignature.of(operation == Operation.SAVE ? "save" : "restore"), new byte[0]);
         });
     try {
       return work.getAsBoolean();
@@ -386,7 +383,7 @@ public final class PipelineWorker<T> implements Pipeline<T> {
   private void gatherFullModelOnClose() {
     if (stage.isFullModelStale()) {
       try {
-        control.announce(StageControlChannel.Operation.CLOSE, step(), 0);
+        callChecker.announce(Operation.CLOSE, step(), 0);
         gatherFullModel();
       } catch (RuntimeException | Error e) {
         fail(e);

@@ -7,12 +7,13 @@ import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.training.ActivationChannel;
 import io.gradwire.training.adapter.StageCoordinates;
+import io.gradwire.training.internal.activation.ActivationEndpoint;
 import io.gradwire.training.internal.agreement.ReplicaGroup;
 import io.gradwire.training.internal.checkpoint.CheckpointContents;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.checkpoint.CheckpointFolder;
 import io.gradwire.training.internal.replica.DefaultReplica;
-import io.gradwire.training.internal.synchronous.SynchronousStrategy;
+import io.gradwire.training.internal.synchronous.AllReduceStrategy;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -36,25 +37,25 @@ final class StageCheckpoint implements CheckpointContents {
   private final ReplicaGroup group;
   private final StageCoordinates coordinates;
   private final DefaultReplica replica;
-  private final SynchronousStrategy strategy;
-  private final Map<String, ActivationChannel> channels;
+  private final AllReduceStrategy strategy;
+  private final Map<String, ActivationEndpoint> channels;
 
   StageCheckpoint(
       ReplicaGroup group,
       StageCoordinates coordinates,
       DefaultReplica replica,
-      Map<String, ActivationChannel> channels) {
+      Map<String, ActivationEndpoint> channels) {
     this.group = group;
     this.coordinates = coordinates;
     this.replica = replica;
     // A pipeline refuses local updates, and a sub-group never uses parameter servers.
-    strategy = (SynchronousStrategy) replica.strategy();
+    strategy = (AllReduceStrategy) replica.strategy();
     this.channels = channels;
   }
 
   @Override
   public String kind() {
-    return strategy.checkpointable().kind();
+    return strategy.checkpointContents().kind();
   }
 
   @Override
@@ -74,7 +75,7 @@ final class StageCheckpoint implements CheckpointContents {
   public boolean write(Path file, Consumer<CheckpointWriter> header) {
     channels.forEach((name, end) -> end.save(buffersBeside(file, name)));
     return strategy
-        .checkpointable()
+        .checkpointContents()
         .write(file, header.andThen(out -> out.put(STAGES, coordinates.stages())));
   }
 
@@ -88,7 +89,7 @@ final class StageCheckpoint implements CheckpointContents {
     if (file.id().attempt().isKnown()) {
       requireStages(in, coordinates);
     }
-    strategy.checkpointable().requireCompatible(file, in);
+    strategy.checkpointContents().requireCompatible(file, in);
   }
 
   static void requireStages(CheckpointEntryReader in, StageCoordinates coordinates) {
@@ -123,8 +124,8 @@ final class StageCheckpoint implements CheckpointContents {
                             : buffersBeside(ownFile, name),
                         end)));
     try {
-      strategy.checkpointable().load(selection);
-      strategy.onRestored();
+      strategy.checkpointContents().load(selection);
+      replica.onRestored();
     } catch (CheckpointException | UncheckedIOException e) {
       // Other stages may have been restored, so this must end the pipeline.
       throw new IllegalStateException(

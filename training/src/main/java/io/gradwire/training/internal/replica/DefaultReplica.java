@@ -25,10 +25,7 @@ public final class DefaultReplica implements ReplicaDriver {
   private final SyncStrategy strategy;
   private boolean closed;
 
-  /**
-   * Opens a replica. The factory must return a strategy whose model equals the group's, or else
-   * release what it has opened and throw.
-   */
+  /** Opens a replica, and starts the strategy that the factory creates. */
   public DefaultReplica(
       WorkerContext worker,
       ModelAdapter adapter,
@@ -42,6 +39,15 @@ public final class DefaultReplica implements ReplicaDriver {
     } catch (RuntimeException | Error e) {
       model.close();
       throw e;
+    }
+    try {
+      strategy.start();
+      strategy.onModelLoaded();
+    } catch (RuntimeException | Error e) {
+      try (model;
+          strategy) {
+        throw e;
+      }
     }
   }
 
@@ -138,10 +144,16 @@ public final class DefaultReplica implements ReplicaDriver {
     model.adapter().refresh();
     boolean found = strategy.load(folder, resumes);
     if (found) {
-      // The gradient has served as scratch, and a framework may add the next batch's to it.
-      model.clearGradient();
+      onRestored();
     }
     return found;
+  }
+
+  /** Called after a checkpoint has been loaded into the model, here or by a pipeline. */
+  public void onRestored() {
+    // The gradient has served as scratch, and a framework may add the next batch's to it.
+    model.clearGradient();
+    strategy.onModelLoaded();
   }
 
   @Override

@@ -22,6 +22,15 @@ public interface SyncStrategy extends AutoCloseable {
     return settings.isElastic() ? CallSignature.leavingOnMismatch(title) : CallSignature.of(title);
   }
 
+  /**
+   * Makes the ranks' models equal, or fetches the state of a running group if this worker is
+   * joining, unless the constructor has. The replica closes the strategy if this throws.
+   */
+  default void start() {}
+
+  /** Called after {@link #start} and after a checkpoint has been loaded. */
+  default void onModelLoaded() {}
+
   /** Called first for each of this worker's batches. */
   void beginBatch();
 

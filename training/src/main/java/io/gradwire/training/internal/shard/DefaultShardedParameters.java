@@ -7,8 +7,6 @@ import io.gradwire.Round;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
-import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.call.ReduceScatter;
@@ -17,7 +15,7 @@ import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.training.ShardedParameters;
 import io.gradwire.training.ShardingOptions;
-import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.checkpoint.CheckpointContents;
 import io.gradwire.training.internal.checkpoint.ClosedRunRegistry;
 import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
 import io.gradwire.training.internal.checkpoint.RunLineage;
@@ -51,9 +49,9 @@ public final class DefaultShardedParameters implements ShardedParameters {
   private final String name;
   private final ClosedRunRegistry closedRuns;
   private final ShardGroup shardGroup;
-  private final ShardSet shards;
-  private final @Nullable SecondaryPartition secondaryPartition;
-  private final ShardedCheckpoint files;
+  private final WorkerShards shards;
+  private final @Nullable SiteWeightCopy secondCopy;
+
   private final GroupCheckpointer checkpointer;
   private final Map<String, GatherBuffer> gathered = new HashMap<>();
   private final List<Tensor> bufferPool = new ArrayList<>();
@@ -70,7 +68,7 @@ public final class DefaultShardedParameters implements ShardedParameters {
     shardGroup = new ShardGroup(GroupCommunicator.of(world), requireNonNull(name, "name"));
     this.name = name;
     closedRuns = ClosedRunRegistry.of(world);
-    shards = new ShardSet(shardGroup, layout, options);
+    shards = new WorkerShards(shardGroup, layout, options);
     RunLineage lineage;
     try {
       shards.start(
@@ -78,13 +76,21 @@ public final class DefaultShardedParameters implements ShardedParameters {
           initial,
           part -> List.of());
       lineage = closedRuns.lineageFor(id());
-      secondaryPartition = options.secondCopy() ? SecondaryPartition.open(shards) : null;
+      secondCopy = options.secondCopy() ? SiteWeightCopy.open(shards) : null;
     } catch (RuntimeException | Error e) {
       shards.close();
       throw e;
     }
-    files = new ShardedCheckpoint(shards);
-    checkpointer = new GroupCheckpointer(files.replicaGroup(), new ShardCheckpointable(), lineage);
+    CheckpointContents contents =
+        new ShardedCheckpoint("sharded model", shards, this::step) {
+          @Override
+          public void load(Selection selection) {
+            super.load(selection);
+            partsInSecondCopy.clear();
+            DefaultShardedParameters.this.step = selection.id().step();
+          }
+        };
+    checkpointer = new GroupCheckpointer(shardGroup, contents, lineage);
   }
 
   private ClosedRunRegistry.ModelId id() {
@@ -94,7 +100,7 @@ public final class DefaultShardedParameters implements ShardedParameters {
   private Shard allocate(Layout.Part part, long offset, long length, int stateTensors) {
     boolean frozen = part.kind() == Layout.Kind.FROZEN;
     int count = frozen || part.kind() == Layout.Kind.STATISTIC ? 0 : stateTensors;
-    return new LocalShard(
+    return new AllocatedShard(
         part,
         offset,
         shards.allocate(length),
@@ -146,7 +152,7 @@ public final class DefaultShardedParameters implements ShardedParameters {
 
   @Override
   public CompletableFuture<Tensor> gatherAsync(String part, Pass pass) {
-    return startGather(part, pass, (from, call) -> from.group().runAsync(call));
+    return startGather(part, pass, (from, call) -> from.communicator().runAsync(call));
   }
 
   private <T> T startGather(
@@ -157,9 +163,9 @@ public final class DefaultShardedParameters implements ShardedParameters {
       throw new IllegalStateException(
           "the part \"" + name + "\" has been gathered already; release it first");
     }
-    SecondaryPartition source =
+    SiteWeightCopy source =
         requireNonNull(pass, "pass") == Pass.BACKWARD && partsInSecondCopy.contains(name)
-            ? secondaryPartition
+            ? secondCopy
             : null;
     GatherBuffer buffer =
         new GatherBuffer(
@@ -177,8 +183,8 @@ public final class DefaultShardedParameters implements ShardedParameters {
                   source.gather(part, fullTensor, facts);
                 } else {
                   shards.gather(List.of(part), List.of(fullTensor), false, facts);
-                  if (secondaryPartition != null) {
-                    secondaryPartition.store(part, fullTensor);
+                  if (secondCopy != null) {
+                    secondCopy.store(part, fullTensor);
                   }
                 }
                 return fullTensor;
@@ -211,7 +217,7 @@ public final class DefaultShardedParameters implements ShardedParameters {
 
   @Override
   public CompletableFuture<Round> reduceAsync(String part, Tensor gradient, double weight) {
-    return shardGroup.group().runAsync(reduction(part, gradient, weight));
+    return shardGroup.communicator().runAsync(reduction(part, gradient, weight));
   }
 
   private Layout.Part requireTrainable(String name) {
@@ -292,7 +298,7 @@ public final class DefaultShardedParameters implements ShardedParameters {
     List<Layout.Part> parts = shards.layout().parts();
     shards.gather(
         parts,
-        parts.stream().map(part -> ShardSet.sliceOf(weights, part)).toList(),
+        parts.stream().map(part -> WorkerShards.sliceOf(weights, part)).toList(),
         true,
         call -> call.with(SignatureField.ALL_SHARDED_PARTS, shardGroup.title(), step));
   }
@@ -300,7 +306,7 @@ public final class DefaultShardedParameters implements ShardedParameters {
   @Override
   public void save(Path folder) {
     requireOpen();
-    files.save(checkpointer, folder, step);
+    shardGroup.runGuarded(() -> checkpointer.saveTogether(folder, step));
   }
 
   @Override
@@ -315,34 +321,11 @@ public final class DefaultShardedParameters implements ShardedParameters {
       closed = true;
       checkpointer.close();
       try (shards) {
-        if (secondaryPartition != null) {
-          secondaryPartition.close();
+        if (secondCopy != null) {
+          secondCopy.close();
         }
         closedRuns.recordClose(id(), checkpointer.lineage(), step);
       }
-    }
-  }
-
-  private final class ShardCheckpointable extends ShardCheckpointState {
-    ShardCheckpointable() {
-      super("sharded model", shardGroup);
-    }
-
-    @Override
-    void addEntries(CheckpointWriter writer) {
-      files.save(writer, step);
-    }
-
-    @Override
-    public void requireCompatible(CheckpointFile file, CheckpointEntryReader in) {
-      files.requireCompatible(file, in);
-    }
-
-    @Override
-    public void load(Selection selection) {
-      files.load(selection);
-      partsInSecondCopy.clear();
-      step = selection.id().step();
     }
   }
 }

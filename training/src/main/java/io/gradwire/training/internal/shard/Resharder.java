@@ -1,7 +1,9 @@
 package io.gradwire.training.internal.shard;
 
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.tensor.ElementRange;
 import io.gradwire.internal.call.AllToAll;
+import io.gradwire.training.ShardedParameters.Shard;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
@@ -36,17 +38,34 @@ final class Resharder {
     this.shardGroup = shardGroup;
     this.sourceRank = sourceRank;
     this.allocator = allocator;
-    rank = shardGroup.group().rank();
-    for (int each = 0; each < shardGroup.group().size(); each++) {
+    rank = shardGroup.rank();
+    for (int each = 0; each < shardGroup.communicator().size(); each++) {
       outgoing.add(new ArrayList<>());
     }
   }
 
   /**
-   * Queues a range for its owner. Only the source rank calls {@code rangeReader}, and only the
-   * owner calls {@code target}.
+   * Queues a range of a part for the members that own some of it. Only the source rank calls {@code
+   * reader}. {@code target} is one of the tensors of this worker's shard.
    */
-  void add(int owner, long length, RangeReader rangeReader, Supplier<Tensor> target) {
+  void add(ElementRange range, RangeReader reader, Shard shard, Tensor target) {
+    List<Integer> owners = shardGroup.ranks();
+    for (int index = 0; index < owners.size(); index++) {
+      ElementRange owned = ElementRange.evenShare(shard.part().length(), owners.size(), index);
+      long start = Math.max(range.offset(), owned.offset());
+      long length = Math.min(range.end(), owned.end()) - start;
+      if (length > 0) {
+        addForOwner(
+            owners.get(index),
+            length,
+            (at, chunk) -> reader.read(start - range.offset() + at, chunk),
+            () -> target.slice(start - shard.offset(), length));
+      }
+    }
+  }
+
+  private void addForOwner(
+      int owner, long length, RangeReader rangeReader, Supplier<Tensor> target) {
     if (owner == sourceRank) {
       if (rank == sourceRank) {
         rangeReader.read(0, target.get());
@@ -81,7 +100,9 @@ final class Resharder {
     outputs.set(sourceRank, Tensor.concat(incoming));
     shardGroup.run(
         new AllToAll(
-            shardGroup.group().context(), outgoing.stream().map(Tensor::concat).toList(), outputs),
+            shardGroup.communicator().context(),
+            outgoing.stream().map(Tensor::concat).toList(),
+            outputs),
         UnaryOperator.identity());
     outgoing.forEach(List::clear);
     incoming.clear();

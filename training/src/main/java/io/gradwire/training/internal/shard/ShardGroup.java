@@ -9,6 +9,7 @@ import io.gradwire.compress.internal.tensor.ElementRange;
 import io.gradwire.internal.call.StatelessCollective;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.training.internal.agreement.CommunicatorReplicaGroup;
 import io.gradwire.training.internal.agreement.TensorDigests;
 import java.util.ArrayList;
 import java.util.Collection;
@@ -29,8 +30,8 @@ import org.jspecify.annotations.Nullable;
  * The fixed set of members among which a model is sharded, and the collective calls among them. A
  * round with any other members ends the sharding permanently, even in an elastic group.
  */
-final class ShardGroup {
-  private final GroupCommunicator group;
+final class ShardGroup extends CommunicatorReplicaGroup {
+
   private final String name;
   private final List<Integer> ranks;
 
@@ -51,7 +52,7 @@ final class ShardGroup {
       List<Integer> ranks,
       IntUnaryOperator toWorldRank,
       AtomicReference<@Nullable GradwireException> failure) {
-    this.group = group;
+    super(group);
     this.name = name;
     this.ranks = ranks;
     this.toWorldRank = toWorldRank;
@@ -67,15 +68,11 @@ final class ShardGroup {
             HexFormat.of().formatHex(TensorDigests.sha256(name), 0, 8),
             subset.get(0));
     return new ShardGroup(
-        guard(() -> group.group(title, subset)),
+        guard(() -> communicator().group(title, subset)),
         name,
         IntStream.range(0, subset.size()).boxed().toList(),
         subset::get,
         failure);
-  }
-
-  GroupCommunicator group() {
-    return group;
   }
 
   String title() {
@@ -86,14 +83,20 @@ final class ShardGroup {
     return ranks;
   }
 
+  /** This worker's place among the owners. */
+  int ownIndex() {
+    return ranks.indexOf(rank());
+  }
+
   /** This worker's range of a tensor of the given length. */
   ElementRange ownRange(long length) {
-    return ElementRange.evenShare(length, ranks.size(), ranks.indexOf(group.rank()));
+    return ElementRange.evenShare(length, ranks.size(), ownIndex());
   }
 
   /** For each of the group's ranks, its range of each tensor. */
   List<List<Tensor>> ranges(List<Tensor> fullTensors) {
-    List<List<Tensor>> byRank = new ArrayList<>(Collections.nCopies(group.size(), List.of()));
+    List<List<Tensor>> byRank =
+        new ArrayList<>(Collections.nCopies(communicator().size(), List.of()));
     for (int index = 0; index < ranks.size(); index++) {
       List<Tensor> ranges = new ArrayList<>();
       for (Tensor fullTensor : fullTensors) {
@@ -128,7 +131,7 @@ final class ShardGroup {
    */
   <T> T guard(Supplier<T> calls) {
     try {
-      return group
+      return communicator()
           .callIfMember(
               () -> {
                 requireIntact();
@@ -138,7 +141,7 @@ final class ShardGroup {
               () ->
                   markLost(
                       "rank "
-                          + toWorldRank.applyAsInt(group.rank())
+                          + toWorldRank.applyAsInt(rank())
                           + " is new to the running group, or was evicted"));
     } catch (GroupLostException e) {
       throw hasFailed() ? e : markLost(String.valueOf(e.getMessage()));
@@ -148,16 +151,24 @@ final class ShardGroup {
     }
   }
 
+  void runGuarded(Runnable calls) {
+    guard(
+        () -> {
+          calls.run();
+          return true;
+        });
+  }
+
   /** Waits for the group's asynchronous calls. */
   void await() {
-    guard(() -> true);
+    runGuarded(() -> {});
   }
 
   /** Runs a collective call, and fails unless exactly the shard owners took part. */
   Round run(StatelessCollective call, UnaryOperator<CallSignature> facts) {
     return guard(
         () -> {
-          Round round = group.call(call.withExtraFacts(facts));
+          Round round = communicator().call(call.withExtraFacts(facts));
           if (!round.joined().isEmpty()) {
             throw markLost(
                 "ranks " + toWorldRanks(round.joined().stream()) + " have joined without shards");
@@ -169,18 +180,19 @@ final class ShardGroup {
         });
   }
 
-  /** All-gathers a message from each shard owner, by rank. */
-  SortedMap<Integer, byte[]> gather(CallSignature call, byte[] message) {
+  /** Fails unless exactly the shard owners took part. */
+  @Override
+  public SortedMap<Integer, byte[]> gather(CallSignature call, byte[] message) {
     return guard(
         () -> {
-          SortedMap<Integer, byte[]> messages = group.gather(call, message);
+          SortedMap<Integer, byte[]> messages = communicator().gather(call, message);
           requireSameMembers(messages.keySet());
           return messages;
         });
   }
 
   /** Fails unless these ranks are exactly the shard owners. */
-  void requireSameMembers(Collection<Integer> present) {
+  private void requireSameMembers(Collection<Integer> present) {
     if (!present.containsAll(ranks)) {
       throw markLost(
           "the group has gone on without ranks "

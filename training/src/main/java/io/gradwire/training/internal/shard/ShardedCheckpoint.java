@@ -11,25 +11,22 @@ import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.tensor.ElementRange;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.training.ShardedParameters.Shard;
-import io.gradwire.training.internal.agreement.ReplicaGroup;
 import io.gradwire.training.internal.checkpoint.CheckpointContents;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
-import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
 import io.gradwire.transport.internal.ErrorText;
-import java.nio.ByteBuffer;
-import java.nio.LongBuffer;
 import java.nio.file.Path;
-import java.util.HashSet;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
-import java.util.Set;
+import java.util.function.Consumer;
+import java.util.function.LongSupplier;
 
 /**
- * Saves and restores a {@link ShardSet}. Each saved file is read by one member, which sends its
+ * Saves and restores a {@link WorkerShards}. Each saved file is read by one member, which sends its
  * ranges to their new owners. So the folder need not be shared, and an unchanged set of workers
  * resumes without sending any range.
  */
-final class ShardedCheckpoint {
+class ShardedCheckpoint implements CheckpointContents {
   private static final long VERSION = 1;
   private static final String VERSION_ENTRY = "shards/version";
 
@@ -44,12 +41,26 @@ final class ShardedCheckpoint {
   private static final String RESIDUAL_WEIGHT = "residual-weight/";
   private static final int CHUNK_LENGTH = 1 << 16;
 
-  private final ShardSet shards;
+  private final String kind;
+  private final WorkerShards shards;
   private final ShardGroup shardGroup;
+  private final LongSupplier step;
 
-  ShardedCheckpoint(ShardSet shards) {
+  ShardedCheckpoint(String kind, WorkerShards shards, LongSupplier step) {
+    this.kind = kind;
     this.shards = shards;
+    this.step = step;
     shardGroup = shards.shardGroup();
+  }
+
+  @Override
+  public String kind() {
+    return kind;
+  }
+
+  @Override
+  public boolean isSharded() {
+    return true;
   }
 
   private static String entry(Shard shard, int tensor) {
@@ -60,43 +71,32 @@ final class ShardedCheckpoint {
     return shard.part() + " with " + shard.state().size() + " state tensors";
   }
 
-  CheckpointWriter save(CheckpointWriter out, long step) {
-    out.put(VERSION_ENTRY, VERSION)
-        .put(STEP, step)
-        .put(OWNERS, shardGroup.ranks().size())
-        .put(INDEX, shardGroup.ranks().indexOf(shardGroup.group().rank()));
+  @Override
+  public boolean write(Path file, Consumer<CheckpointWriter> header) {
+    CheckpointWriter out =
+        new CheckpointWriter(kind)
+            .put(VERSION_ENTRY, VERSION)
+            .put(STEP, step.getAsLong())
+            .put(OWNERS, shardGroup.ranks().size())
+            .put(INDEX, shardGroup.ownIndex());
     for (Shard shard : shards.all()) {
       out.put(PART + shard.part().name(), describe(shard));
-      List<Tensor> tensors = ShardSet.persistentTensors(shard);
+      List<Tensor> tensors = WorkerShards.persistentTensors(shard);
       for (int i = 0; i < tensors.size(); i++) {
         out.put(entry(shard, i), tensors.get(i));
       }
-      Tensor residual = shards.residual(shard.part());
+      WorkerShards.Residual residual = shards.residual(shard.part());
       if (residual != null) {
-        out.put(RESIDUAL + shard.part().name(), residual)
-            .put(
-                RESIDUAL_WEIGHT + shard.part().name(),
-                Double.doubleToLongBits(shards.residualWeight(shard.part())));
+        out.put(RESIDUAL + shard.part().name(), residual.values)
+            .put(RESIDUAL_WEIGHT + shard.part().name(), Double.doubleToLongBits(residual.weight));
       }
     }
-    return out;
+    header.accept(out);
+    return shardGroup.communicator().save(() -> out, file);
   }
 
-  /** The group that saves these shards. Any change of its members fails a save or a resume. */
-  ReplicaGroup replicaGroup() {
-    return ReplicaGroup.of(shardGroup.group(), shardGroup::gather);
-  }
-
-  void save(GroupCheckpointer checkpointer, Path folder, long step) {
-    shardGroup.guard(
-        () -> {
-          checkpointer.saveTogether(folder, step);
-          return true;
-        });
-  }
-
-  /** Throws a {@link CheckpointException} unless {@link #load} can use the file. */
-  void requireCompatible(CheckpointFile file, CheckpointEntryReader in) {
+  @Override
+  public void requireCompatible(CheckpointFile file, CheckpointEntryReader in) {
     if (in.number(VERSION_ENTRY) != VERSION) {
       throw in.error(
           "its shards are of version "
@@ -149,7 +149,8 @@ final class ShardedCheckpoint {
   }
 
   /** Replaces the shards and the residuals. */
-  void load(CheckpointContents.Selection selection) {
+  @Override
+  public void load(Selection selection) {
     List<CheckpointFile> files = List.copyOf(selection.readerByFile().keySet());
     if (!selection.id().attempt().isKnown()) {
       requireOneRun(selection, files);
@@ -160,15 +161,14 @@ final class ShardedCheckpoint {
           new Resharder(
               shardGroup, requireNonNull(selection.readerByFile().get(file)), shards::allocate);
       for (Shard shard : shards.all()) {
-        List<Tensor> tensors = ShardSet.persistentTensors(shard);
+        List<Tensor> tensors = WorkerShards.persistentTensors(shard);
         for (int i = 0; i < tensors.size(); i++) {
           String entry = entry(shard, i);
-          shards.distribute(
-              resharder,
+          resharder.add(
               ElementRange.evenShare(shard.part().length(), files.size(), index),
+              (at, to) -> requireNonNull(selection.assigned().get(file)).read(entry, at, to),
               shard,
-              tensors.get(i),
-              (at, to) -> requireNonNull(selection.assigned().get(file)).read(entry, at, to));
+              tensors.get(i));
         }
       }
       resharder.flush();
@@ -176,7 +176,7 @@ final class ShardedCheckpoint {
     Tensor chunk = shards.allocate(CHUNK_LENGTH);
     for (Shard shard : shards.all()) {
       shards.clear(shard.gradient());
-      Tensor residual = shards.residual(shard.part());
+      WorkerShards.Residual residual = shards.residual(shard.part());
       if (residual != null) {
         loadResidual(selection, shard.part(), chunk, residual);
       }
@@ -193,54 +193,37 @@ final class ShardedCheckpoint {
    * weights.
    */
   private void loadResidual(
-      CheckpointContents.Selection selection, Layout.Part part, Tensor chunk, Tensor residual) {
+      Selection selection, Layout.Part part, Tensor chunk, WorkerShards.Residual residual) {
     double largest =
         selection.assigned().values().stream()
             .mapToDouble(in -> residualWeight(in, part))
             .max()
             .orElse(0);
-    shards.clear(residual);
+    shards.clear(residual.values);
+    String entry = RESIDUAL + part.name();
     for (CheckpointEntryReader in : selection.assigned().values()) {
       double weight = residualWeight(in, part);
-      add(
-          in,
-          RESIDUAL + part.name(),
-          selection.residualScale() * (weight == 0 ? 1 : weight / largest),
-          chunk,
-          residual);
+      double scale = selection.residualScale() * (weight == 0 ? 1 : weight / largest);
+      for (long at = 0; in.has(entry) && at < part.length(); at += CHUNK_LENGTH) {
+        Tensor slice = chunk.slice(0, Math.min(CHUNK_LENGTH, part.length() - at));
+        in.read(entry, at, slice);
+        shards.add(slice, scale, residual.values.slice(at, slice.length()));
+      }
     }
     // Fewer workers may use larger batches, and the scale already allows for that.
-    shards.setResidualWeight(part, largest / Math.min(1, selection.residualScale()));
-  }
-
-  private void add(
-      CheckpointEntryReader in, String entry, double scale, Tensor chunk, Tensor residual) {
-    for (long at = 0; in.has(entry) && at < residual.length(); at += CHUNK_LENGTH) {
-      Tensor slice = chunk.slice(0, Math.min(CHUNK_LENGTH, residual.length() - at));
-      in.read(entry, at, slice);
-      shards.add(slice, scale, residual.slice(at, slice.length()));
-    }
+    residual.weight = largest / Math.min(1, selection.residualScale());
   }
 
   /** Checks that first-release files all come from one run. Every rank reaches the same result. */
-  private void requireOneRun(CheckpointContents.Selection selection, List<CheckpointFile> files) {
+  private void requireOneRun(Selection selection, List<CheckpointFile> files) {
     // A file with the expected index yields its run's number, and a misplaced file a different
     // number.
-    ByteBuffer message = ByteBuffer.allocate(Long.BYTES * selection.assigned().size());
+    List<Long> runs = new ArrayList<>();
     selection
         .assigned()
-        .forEach(
-            (file, in) -> message.putLong(in.number(RUN) + in.number(INDEX) - files.indexOf(file)));
-    Set<Long> runs = new HashSet<>();
-    for (byte[] received :
-        shardGroup
-            .gather(CallSignature.of(shardGroup.title() + " resume"), message.array())
-            .values()) {
-      for (LongBuffer each = ByteBuffer.wrap(received).asLongBuffer(); each.hasRemaining(); ) {
-        runs.add(each.get());
-      }
-    }
-    if (files.size() > selection.id().members() || runs.size() != 1) {
+        .forEach((file, in) -> runs.add(in.number(RUN) + in.number(INDEX) - files.indexOf(file)));
+    if (!shardGroup.areAllEqual(CallSignature.of(shardGroup.title() + " resume"), runs)
+        || files.size() > selection.id().members()) {
       throw new CheckpointException(
           String.format(
               Locale.ROOT,

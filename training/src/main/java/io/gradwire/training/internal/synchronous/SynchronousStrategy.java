@@ -6,20 +6,19 @@ import io.gradwire.Round;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.LeftOnMismatchException;
 import io.gradwire.internal.group.WorkerContext;
-import io.gradwire.training.internal.checkpoint.CheckpointContents;
 import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.replica.SyncStrategy;
-import java.nio.file.Path;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
+import java.util.SortedMap;
 import java.util.function.UnaryOperator;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
  * The strategy that makes every update together with the whole group: by one round of a gradient
- * reducer or of parameter servers, or by a sharded step.
+ * reducer or of parameter servers, or by a sharded step. Each of those is a subclass.
  *
  * <p>A rank that has run out of batches keeps taking part in rounds with weight 0. The first round
  * in which all ranks do so ends the epoch, so no rank needs to know another's number of batches.
@@ -27,31 +26,50 @@ import org.slf4j.LoggerFactory;
  * <p>Any group call may first make this worker join, which replaces the model, step and epoch with
  * the group's. So no value read from the model before a call may be used after it.
  */
-public final class SynchronousStrategy implements SyncStrategy {
+public abstract class SynchronousStrategy implements SyncStrategy {
   private static final Logger LOG = LoggerFactory.getLogger(SynchronousStrategy.class);
 
   private final WorkerContext worker;
-  private final ModelState model;
-  private final GradientSync gradientSync;
+  protected final ModelState model;
 
   private long syncedStep;
   private long syncedChecksum;
 
-  /**
-   * Takes over {@code gradientSync}, and makes the ranks' models equal, or fetches the state of a
-   * running group if this worker is joining.
-   */
-  public SynchronousStrategy(WorkerContext worker, ModelState model, GradientSync gradientSync) {
+  protected SynchronousStrategy(WorkerContext worker, ModelState model) {
     this.worker = worker;
     this.model = model;
-    this.gradientSync = gradientSync;
-    try {
-      gradientSync.start();
-      markSynced(model.checksum());
-    } catch (RuntimeException | Error e) {
-      gradientSync.close();
-      throw e;
-    }
+  }
+
+  /**
+   * Takes part in one round. The model's gradient then holds what {@link ModelState#finishStep}
+   * needs.
+   */
+  protected abstract Round reduce(double examples);
+
+  /** Whether this worker's next call is its first in a running group. */
+  protected abstract boolean isJoining();
+
+  /**
+   * All-gathers a message from each member, by rank, after checking that all agree on the call and
+   * on what {@code extraFacts} adds to it. Returns empty if the group has dropped this worker.
+   */
+  protected abstract Optional<SortedMap<Integer, byte[]>> barrier(
+      CallSignature joinPoint, UnaryOperator<CallSignature> extraFacts, byte[] message);
+
+  /** Whether closing the replica should still involve the other ranks. */
+  protected abstract boolean shouldSyncOnClose();
+
+  /** Whether the model's weights are exact, rather than rounded by a codec. */
+  protected boolean isExact() {
+    return true;
+  }
+
+  /** Makes the model's weights exact. All ranks call it between the same two rounds. */
+  protected void makeExact() {}
+
+  @Override
+  public void onModelLoaded() {
+    markSynced(model.checksum());
   }
 
   private void markSynced(long checksum) {
@@ -68,36 +86,34 @@ public final class SynchronousStrategy implements SyncStrategy {
   /** A joiner goes straight to the group's next round, in which it joins. */
   @Override
   public boolean mayAccumulate() {
-    return !gradientSync.isJoining();
+    return !isJoining();
   }
 
   @Override
   public void step(double examples) {
-    model.finishStep(reduce(examples));
+    model.finishStep(prepareAndReduce(examples));
   }
 
   /** Applies the others' rounds until all ranks have arrived, and then compares the weights. */
   @Override
   public void sync(boolean endsEpoch) {
     int replacementsBefore = model.replacements();
-    boolean joining = gradientSync.isJoining();
+    boolean joining = isJoining();
     while (true) {
       Round round;
       do {
         model.beginBatch();
-        round = reduce(model.mergeAccumulated(0));
+        round = prepareAndReduce(model.mergeAccumulated(0));
         model.apply(round);
       } while (ModelState.isStep(round));
-      gradientSync.makeExact();
+      makeExact();
       UnaryOperator<CallSignature> addChecksum =
           call -> {
             markSynced(model.checksum());
             return model.addChecksum(call, syncedChecksum);
           };
       Map<Integer, byte[]> messages =
-          gradientSync
-              .barrier(
-                  CallSignature.of("sync"), addChecksum, new byte[] {(byte) (endsEpoch ? 1 : 0)})
+          barrier(CallSignature.of("sync"), addChecksum, new byte[] {(byte) (endsEpoch ? 1 : 0)})
               .orElse(null);
       if (messages == null) {
         joining = true;
@@ -120,48 +136,16 @@ public final class SynchronousStrategy implements SyncStrategy {
     }
   }
 
-  private Round reduce(double examples) {
+  private Round prepareAndReduce(double examples) {
     if (examples > 0) {
       model.adapter().prepareGradient();
     }
-    return gradientSync.reduce(examples);
+    return reduce(examples);
   }
 
   @Override
   public Optional<Round> lastRound() {
     return model.lastRound();
-  }
-
-  @Override
-  public void save(Path folder) {
-
-    gradientSync.save(folder);
-  }
-
-  /**
-   * This replica's checkpoint contents, for a pipeline that saves all its stages together. Not
-   * available with sharded weights or parameter servers.
-   */
-  public CheckpointContents checkpointable() {
-
-    model.adapter().refresh();
-    return ((AllReduceGradientSync) gradientSync).checkpointable();
-  }
-
-  @Override
-  public boolean load(Path folder, boolean resumes) {
-    boolean found = gradientSync.load(folder, resumes);
-    if (found) {
-      markSynced(model.checksum());
-    }
-    return found;
-  }
-
-  /** Call it after loading a checkpoint through {@link #checkpointable}. */
-  public void onRestored() {
-    // The gradient has served as scratch, and a framework may add the next batch's to it.
-    model.clearGradient();
-    markSynced(model.checksum());
   }
 
   /**
@@ -171,8 +155,8 @@ public final class SynchronousStrategy implements SyncStrategy {
    */
   private void requireEqualWeights() {
     CallSignature closing = SyncStrategy.closingCall(worker.settings());
-    if (model.step() != syncedStep || model.batches() > 0 || !gradientSync.isExact()) {
-      gradientSync.barrier(closing, UnaryOperator.identity(), new byte[0]);
+    if (model.step() != syncedStep || model.batches() > 0 || !isExact()) {
+      barrier(closing, UnaryOperator.identity(), new byte[0]);
       sync(false);
       return;
     }
@@ -180,8 +164,7 @@ public final class SynchronousStrategy implements SyncStrategy {
     long checksum = model.checksum();
     if (checksum != syncedChecksum) {
       try {
-        gradientSync.barrier(
-            model.addChecksum(closing, checksum), UnaryOperator.identity(), new byte[0]);
+        barrier(model.addChecksum(closing, checksum), UnaryOperator.identity(), new byte[0]);
       } catch (GradwireException e) {
         throw new MismatchException(
             String.format(
@@ -198,7 +181,7 @@ public final class SynchronousStrategy implements SyncStrategy {
   @Override
   public void syncOnClose() {
     try {
-      if (gradientSync.shouldSyncOnClose()) {
+      if (shouldSyncOnClose()) {
         requireEqualWeights();
       }
     } catch (LeftOnMismatchException e) {
@@ -207,10 +190,5 @@ public final class SynchronousStrategy implements SyncStrategy {
               + " residuals are lost",
           worker.rank());
     }
-  }
-
-  @Override
-  public void close() {
-    gradientSync.close();
   }
 }

@@ -1,7 +1,7 @@
 /**
  * The strategy in which all workers apply the same mean gradient in every step, and the all-reduce
- * that computes it. The shard and server packages plug in other ways to get that mean. It may use
- * the replica, modelstate and checkpoint packages.
+ * that computes it. Sharding and the parameter servers subclass it to get that mean in other ways.
+ * It may use the replica, modelstate and checkpoint packages.
  */
 @NullMarked
 package io.gradwire.training.internal.synchronous;

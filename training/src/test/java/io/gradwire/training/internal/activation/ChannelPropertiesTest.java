@@ -8,6 +8,7 @@ import io.gradwire.Communicator;
 import io.gradwire.GroupLostException;
 import io.gradwire.LocalGroup;
 import io.gradwire.MismatchException;
+import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.call.FrameTransfer;
@@ -129,16 +130,17 @@ class ChannelPropertiesTest {
     void pass(int run, int step) {
       long[] ids = random.longs(random.nextInt(7), 0, 12).toArray();
       long[] shape = SHAPES[random.nextInt(8) == 0 ? random.nextInt(SHAPES.length) : 0];
-      float[] values = ChannelFixture.samples(run, step, (int) BatchShape.lengthOf(shape), ids);
+      float[] values =
+          ChannelFixture.samples(run, step, (int) ActivationBatch.lengthOf(shape), ids);
       if (values.length > 0 && random.nextInt(8) == 0) {
         values[random.nextInt(values.length)] = random.nextBoolean() ? Float.NaN : 1e30f;
       }
       end.prefetch(ids);
-      if (end instanceof UpstreamEndpoint up) {
+      if (end instanceof ActivationSender up) {
         up.send(ids, shape, Tensor.wrap(values));
       } else {
         float[] arrived = new float[values.length];
-        ((DownstreamEndpoint) end).receive(Tensor.wrap(arrived));
+        ((ActivationReceiver) end).receive(Tensor.wrap(arrived));
         float error = ChannelFixture.error(arrived, values);
         assertThat(error).as("step %d of %s", step, spec).isLessThan(0.02f);
         changes += error > 0 ? 1 : 0;
@@ -163,12 +165,12 @@ class ChannelPropertiesTest {
     void drain(int left) {
       while (inFlight.size() > left) {
         float[] values = inFlight.remove();
-        if (end instanceof UpstreamEndpoint up) {
+        if (end instanceof ActivationSender up) {
           float[] gradient = new float[values.length];
           up.receive(Tensor.wrap(gradient));
           assertThat(ChannelFixture.error(gradient, values)).isLessThan(0.005f);
         } else {
-          ((DownstreamEndpoint) end).send(Tensor.wrap(values));
+          ((ActivationReceiver) end).send(Tensor.wrap(values));
         }
       }
     }
@@ -193,31 +195,30 @@ class ChannelPropertiesTest {
   void allocationsAcrossChunksBlocksAndGapsKeepTheirBytes() {
     SplittableRandom random = new SplittableRandom(1);
     Map<long[], byte[]> held = new LinkedHashMap<>();
-    try (SpillAllocator spillAllocator = new SpillAllocator(1_500_000, 2_000_000, folder)) {
-      long free = spillAllocator.capacity();
+    try (ActivationStorage storage = new ActivationStorage(1_500_000, 2_000_000, folder)) {
+      long free = storage.capacity();
       for (int i = 0; i < 60; i++) {
         byte[] bytes = new byte[random.nextInt(1, 700_000)];
         random.nextBytes(bytes);
         while (free < bytes.length) {
           long[] victim = List.copyOf(held.keySet()).get(random.nextInt(held.size()));
           free += held.remove(victim).length;
-          spillAllocator.free(victim);
+          storage.free(victim);
         }
-        long[] extents = spillAllocator.allocate(bytes.length);
+        long[] extents = storage.allocate(bytes.length);
         free -= bytes.length;
-        spillAllocator.write(extents, bytes);
+        storage.write(extents, bytes);
         held.put(extents, bytes);
-        spillAllocator.prefetch(List.of(extents));
+        storage.prefetch(List.of(extents));
         held.forEach(
             (place, expected) -> {
               byte[] read = new byte[expected.length];
-              spillAllocator.read(place, read);
+              storage.read(place, read);
               assertThat(Arrays.mismatch(read, expected)).isEqualTo(-1);
             });
       }
-      held.keySet().forEach(spillAllocator::free);
-      assertThat(spillAllocator.allocate((int) spillAllocator.capacity()))
-          .containsExactly(0, spillAllocator.capacity());
+      held.keySet().forEach(storage::free);
+      assertThat(storage.allocate((int) storage.capacity())).containsExactly(0, storage.capacity());
     }
   }
 
@@ -238,6 +239,15 @@ class ChannelPropertiesTest {
               batch -> batch.putInt(0).putLongs(new long[] {-1}).putInt(0));
           assertRejected(fixture, "this spec does not have", batch -> sample(batch, 1, 1, 0));
           assertRejected(fixture, "bytes for samples that take", batch -> sample(batch, 1, 3, 8));
+          assertRejected(
+              fixture,
+              "4 bytes for samples that take 536870912",
+              batch -> {
+                batch.begin(ActivationMessage.Kind.EVALUATION, 3, 1024);
+                new ActivationBatch(new long[1], new long[] {1 << 27}, DataType.FLOAT32)
+                    .writeHeader(batch);
+                batch.putInt(0).putInt(0);
+              });
           assertRejected(fixture, "has no buffer here", batch -> sample(batch, 2, 3, 140));
           assertRejected(fixture, "gives another buffer here", batch -> sample(batch, 1, 3, 140));
         });

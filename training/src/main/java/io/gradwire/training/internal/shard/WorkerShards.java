@@ -27,6 +27,7 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Objects;
 import java.util.SortedMap;
 import java.util.function.Function;
 import java.util.function.UnaryOperator;
@@ -41,10 +42,22 @@ import org.jspecify.annotations.Nullable;
  * <p>A quantization block never spans two parts. A residual remembers the weight of the batch that
  * made it, and a shorter batch delivers its share of that residual and leaves the rest.
  */
-final class ShardSet implements AutoCloseable {
+final class WorkerShards implements AutoCloseable {
   /** Allocates this worker's range of a part, with the optimizer's initial state. */
   interface ShardAllocator {
     Shard allocate(Layout.Part part, long offset, long length);
+  }
+
+  /** What the gradients' codec has dropped of a whole part. */
+  static final class Residual {
+    final Tensor values;
+
+    /** The batch weight under which it was made, or 0 if that is unknown and so suits any. */
+    double weight;
+
+    private Residual(Tensor values) {
+      this.values = values;
+    }
   }
 
   private final ShardGroup shardGroup;
@@ -59,10 +72,7 @@ final class ShardSet implements AutoCloseable {
   private final boolean feedback;
   private final Kernels kernels;
   private final Map<String, Shard> shards = new LinkedHashMap<>();
-  private final Map<String, Tensor> residuals = new HashMap<>();
-
-  /** The batch weight under which each residual was made, where known. */
-  private final Map<String, Double> residualWeights = new HashMap<>();
+  private final Map<String, Residual> residuals = new HashMap<>();
 
   /** Scratch for a copy of the residuals from before a short batch. */
   private Tensor residualBackup = Tensor.concat(List.of());
@@ -70,7 +80,7 @@ final class ShardSet implements AutoCloseable {
   private final Map<String, NonFiniteCounter> nonFiniteCounters = new HashMap<>();
 
   /** Creates an empty set, without communicating. {@link #start} allocates the shards. */
-  ShardSet(ShardGroup shardGroup, Layout layout, ShardingOptions options) {
+  WorkerShards(ShardGroup shardGroup, Layout layout, ShardingOptions options) {
     this.shardGroup = shardGroup;
     this.layout = layout;
     this.options = options;
@@ -80,19 +90,19 @@ final class ShardSet implements AutoCloseable {
               + options.weights()
               + ", which would give each gather other bits; use rounding=nearest");
     }
-    weightCalls = shardGroup.group().compressed(options.weights());
+    weightCalls = shardGroup.communicator().compressed(options.weights());
     Compression gradients = options.gradients();
     feedback = Boolean.parseBoolean(gradients.options().get("feedback"));
     // Rounding to nearest would drop the same small elements in every step.
     unbiasedCalls =
         shardGroup
-            .group()
+            .communicator()
             .compressed(
                 gradients.options().containsKey("rounding")
                     ? gradients.with("rounding", "stochastic")
                     : gradients);
-    gradientCalls = feedback ? shardGroup.group().compressed(gradients) : unbiasedCalls;
-    kernels = shardGroup.group().settings().kernels().open();
+    gradientCalls = feedback ? shardGroup.communicator().compressed(gradients) : unbiasedCalls;
+    kernels = shardGroup.communicator().settings().kernels().open();
   }
 
   ShardGroup shardGroup() {
@@ -120,21 +130,9 @@ final class ShardSet implements AutoCloseable {
     return shard;
   }
 
-  /** What the gradients' codec has dropped of a whole part, or null without error feedback. */
-  @Nullable Tensor residual(Layout.Part part) {
+  /** A part's residual, or null without error feedback. */
+  @Nullable Residual residual(Layout.Part part) {
     return residuals.get(part.name());
-  }
-
-  /**
-   * The batch weight under which a part's residual was made, or 0 if it is unknown and so suits
-   * any.
-   */
-  double residualWeight(Layout.Part part) {
-    return residualWeights.getOrDefault(part.name(), 0.0);
-  }
-
-  void setResidualWeight(Layout.Part part, double weight) {
-    residualWeights.put(part.name(), weight);
   }
 
   /** The weights, and then the optimizer's state. */
@@ -162,7 +160,7 @@ final class ShardSet implements AutoCloseable {
       shards.put(part.name(), shardAllocator.allocate(part, own.offset(), own.length()));
       nonFiniteCounters.put(part.name(), new NonFiniteCounter());
       if (feedback && part.kind() == Layout.Kind.COMPRESSED) {
-        residuals.put(part.name(), allocate(part.length()));
+        residuals.put(part.name(), new Residual(allocate(part.length())));
       }
     }
     fillShards(part -> List.of(sliceOf(weights, part)), shard -> List.of(shard.weights()));
@@ -189,41 +187,15 @@ final class ShardSet implements AutoCloseable {
         if (allEqual) {
           copy(shardGroup.ownRange(shard.part().length()).in(from.get(i)), to.get(i));
         } else {
-          distribute(
-              resharder,
+          resharder.add(
               new ElementRange(0, shard.part().length()),
+              (index, chunk) -> copy(from.get(which).slice(index, chunk.length()), chunk),
               shard,
-              to.get(i),
-              (index, chunk) -> copy(from.get(which).slice(index, chunk.length()), chunk));
+              to.get(i));
         }
       }
     }
     resharder.flush();
-  }
-
-  /**
-   * Queues a range of a part for the members that own some of it. {@code target} is one of this
-   * worker's tensors of that part.
-   */
-  void distribute(
-      Resharder resharder,
-      ElementRange range,
-      Shard shard,
-      Tensor target,
-      Resharder.RangeReader rangeReader) {
-    List<Integer> ranks = shardGroup.ranks();
-    for (int index = 0; index < ranks.size(); index++) {
-      ElementRange ownerRange = ElementRange.evenShare(shard.part().length(), ranks.size(), index);
-      long start = Math.max(range.offset(), ownerRange.offset());
-      long length = Math.min(range.end(), ownerRange.end()) - start;
-      if (length > 0) {
-        resharder.add(
-            ranks.get(index),
-            length,
-            (at, chunk) -> rangeReader.read(start - range.offset() + at, chunk),
-            () -> target.slice(start - shard.offset(), length));
-      }
-    }
   }
 
   private CallSignature describe() {
@@ -245,7 +217,7 @@ final class ShardSet implements AutoCloseable {
         !exact
             && (parts.get(0).kind() == Layout.Kind.COMPRESSED
                 || parts.get(0).kind() == Layout.Kind.FROZEN);
-    AbstractCollectives abstractCollectives = quantized ? weightCalls : shardGroup.group();
+    AbstractCollectives abstractCollectives = quantized ? weightCalls : shardGroup.communicator();
     return shardGroup.run(
         AllGather.ofParts(
             abstractCollectives.context(),
@@ -266,28 +238,25 @@ final class ShardSet implements AutoCloseable {
       UnaryOperator<CallSignature> facts) {
     Layout.Part first = parts.get(0);
     boolean compressed = first.kind() == Layout.Kind.COMPRESSED;
-    List<Tensor> partResiduals =
-        compressed && feedback
-            ? parts.stream().map(part -> requireNonNull(residual(part))).toList()
-            : null;
-    Tensor backup =
-        partResiduals == null
-            ? null
-            : prepareResiduals(parts, Tensor.concat(partResiduals), weight);
+    List<Residual> fedBack = parts.stream().map(this::residual).filter(Objects::nonNull).toList();
+    List<Tensor> values = fedBack.stream().map(residual -> residual.values).toList();
+    Tensor backup = prepareResiduals(fedBack, values, weight);
     Round round =
         shardGroup.run(
             ReduceScatter.ofGradients(
-                (compressed ? gradientCalls : shardGroup.group()).context(),
+                (compressed ? gradientCalls : shardGroup.communicator()).context(),
                 shardGroup.ranges(fullTensors),
                 concatShards(parts, Shard::gradient),
                 new ReduceScatter.GradientOptions(
                     first.kind() == Layout.Kind.STATISTIC ? Math.signum(weight) : weight,
                     SplitMixRandom.at(step, first.offset()),
-                    partResiduals == null ? null : shardGroup.split(partResiduals),
-                    (compressed ? unbiasedCalls : shardGroup.group()).context().chunkReducer())),
+                    values.isEmpty() ? null : shardGroup.split(values),
+                    (compressed ? unbiasedCalls : shardGroup.communicator())
+                        .context()
+                        .chunkReducer())),
             facts);
-    if (partResiduals != null && round.contributors().contains(shardGroup.group().rank())) {
-      retainUndeliveredResiduals(parts, backup, weight, round.totalWeight());
+    if (round.contributors().contains(shardGroup.rank())) {
+      retainUndeliveredResiduals(fedBack, backup, weight, round.totalWeight());
     }
     requireNonNull(nonFiniteCounters.get(first.name())).count(shardGroup.title(), round);
     return round;
@@ -301,18 +270,18 @@ final class ShardSet implements AutoCloseable {
    * @return a copy of the residuals if any was made under a larger weight, and otherwise null
    */
   private synchronized @Nullable Tensor prepareResiduals(
-      List<Layout.Part> parts, Tensor all, double weight) {
-    for (Layout.Part part : parts) {
-      double before = residualWeight(part);
-      if (before > 0 && before < weight) {
-        Tensor residual = requireNonNull(residual(part));
-        kernels.sum(List.of(residual), SumCoefficients.times((float) (before / weight)), residual);
-        setResidualWeight(part, weight);
+      List<Residual> fedBack, List<Tensor> values, double weight) {
+    for (Residual residual : fedBack) {
+      if (residual.weight > 0 && residual.weight < weight) {
+        SumCoefficients scale = SumCoefficients.times((float) (residual.weight / weight));
+        kernels.sum(List.of(residual.values), scale, residual.values);
+        residual.weight = weight;
       }
     }
-    if (weight == 0 || parts.stream().noneMatch(part -> residualWeight(part) > weight)) {
+    if (weight == 0 || fedBack.stream().noneMatch(residual -> residual.weight > weight)) {
       return null;
     }
+    Tensor all = Tensor.concat(values);
     residualBackup = kernels.ensureLength(all.length(), 0, residualBackup);
     Tensor copy = residualBackup.slice(0, all.length());
     kernels.copy(all, copy);
@@ -325,19 +294,18 @@ final class ShardSet implements AutoCloseable {
    * for more than the mean.
    */
   private synchronized void retainUndeliveredResiduals(
-      List<Layout.Part> parts, @Nullable Tensor backup, double weight, double total) {
+      List<Residual> fedBack, @Nullable Tensor backup, double weight, double total) {
     long at = 0;
-    for (Layout.Part part : parts) {
-      double unit = Math.max(weight, Math.min(residualWeight(part), total));
+    for (Residual residual : fedBack) {
+      double unit = Math.max(weight, Math.min(residual.weight, total));
       if (backup != null && unit > weight) {
-        Tensor residual = requireNonNull(residual(part));
         kernels.sum(
-            List.of(residual, backup.slice(at, part.length())),
+            List.of(residual.values, backup.slice(at, residual.values.length())),
             SumCoefficients.mean(new double[] {weight, unit - weight}, unit),
-            residual);
+            residual.values);
       }
-      setResidualWeight(part, unit);
-      at += part.length();
+      residual.weight = unit;
+      at += residual.values.length();
     }
   }
 

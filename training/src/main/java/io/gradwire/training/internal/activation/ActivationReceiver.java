@@ -1,16 +1,18 @@
 package io.gradwire.training.internal.activation;
 
 import io.gradwire.Communicator;
-import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.training.ActivationChannel;
 import io.gradwire.training.ActivationOptions;
+import io.gradwire.training.internal.activation.ActivationMessage.Kind;
 import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.BitSet;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
+import java.util.stream.LongStream;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -18,7 +20,7 @@ import org.jspecify.annotations.Nullable;
  * time. So once batches flow, a restore only asks the other end for an inventory of its buffers,
  * and takes effect when that arrives.
  */
-public final class DownstreamEndpoint extends ActivationEndpoint
+public final class ActivationReceiver extends ActivationEndpoint
     implements ActivationChannel.Downstream {
   /**
    * The limit on queued gradients. It is far above the earlier stage's limit, since that stage may
@@ -28,58 +30,26 @@ public final class DownstreamEndpoint extends ActivationEndpoint
   private static final long QUEUE_BYTES = 1 << 30;
 
   /** A batch that has arrived, and has not been decoded yet. */
-  private static final class ReceivedBatch implements Batch {
-    final ActivationMessage message;
-    final long[] sampleShape;
-    final long[] ids;
-    final BatchShape batchShape;
-    final byte[] modes;
-
-    ReceivedBatch(ActivationMessage message, ActivationCodec coder) {
-      this.message = message;
-      DataType type = BatchShape.typeOf(message.getInt());
-      sampleShape = message.getLongs(BatchShape.MAX_DIMENSIONS);
-      ids = message.getLongs(BatchShape.MAX_SAMPLES);
-      batchShape = new BatchShape(ids.length, BatchShape.lengthOf(sampleShape), type);
-      if (batchShape.sampleLength() < 0
-          || coder.maxBytes(batchShape) > ActivationMessage.MAX_BYTES) {
-        throw new ActivationMessage.MalformedMessageException("an impossible shape");
-      }
-      modes = coder.readModes(batchShape, message);
-    }
-
-    @Override
-    public long[] samples() {
-      return ids.clone();
-    }
-
-    @Override
-    public long[] shape() {
-      return sampleShape.clone();
-    }
-
-    @Override
-    public DataType dataType() {
-      return batchShape.type();
-    }
-  }
+  @SuppressWarnings("ArrayRecordComponent") // Never compared or changed.
+  private record ReceivedBatch(
+      ActivationBatch batch, ActivationCodec codec, byte[] modes, ActivationMessage message) {}
 
   private @Nullable ReceivedBatch nextBatch;
   private @Nullable ActivationCacheFile pendingRestore;
 
-  private DownstreamEndpoint(Communicator world, int rank, ActivationOptions options) {
+  private ActivationReceiver(Communicator world, int rank, ActivationOptions options) {
     super(world, rank, options, false);
   }
 
-  public static Downstream open(Communicator world, int rank, ActivationOptions options) {
-    DownstreamEndpoint end = new DownstreamEndpoint(world, rank, options);
+  public static ActivationReceiver open(Communicator world, int rank, ActivationOptions options) {
+    ActivationReceiver end = new ActivationReceiver(world, rank, options);
     end.handshake(options);
     return end;
   }
 
   @Override
   public Batch next() {
-    return peekBatch();
+    return peekBatch().batch;
   }
 
   private ReceivedBatch peekBatch() {
@@ -92,18 +62,25 @@ public final class DownstreamEndpoint extends ActivationEndpoint
 
   private ReceivedBatch awaitBatch() {
     ActivationMessage message = messages.receive();
-    if (message.kind() == ActivationMessage.Kind.INVENTORY) {
+    if (message.kind() == Kind.INVENTORY) {
       answerInventory(message);
       message = messages.receive();
     }
-    if (message.kind() != ActivationMessage.Kind.BATCH
-        || inventoryCount == 0
-        || pending.size() == MAX_PENDING) {
+    boolean isEvaluation = message.kind() == Kind.EVALUATION;
+    if (!isEvaluation
+        && (message.kind() != Kind.BATCH || inventoryCount == 0 || pending.size() == MAX_PENDING)) {
       throw unexpectedMessage(message);
     }
-    ReceivedBatch batch = new ReceivedBatch(message, activationCodec);
-    readAhead(batch.ids);
-    return batch;
+    ActivationCodec codec = isEvaluation ? evaluationCodec : activationCodec;
+    ActivationBatch batch = ActivationBatch.readHeader(message);
+    if (batch.sampleLength() < 0 || codec.maxBytes(batch) > ActivationMessage.MAX_BYTES) {
+      throw new MalformedMessageException("an impossible shape");
+    }
+    byte[] modes = codec.readModes(batch, message);
+    if (!isEvaluation) {
+      readAhead(batch.ids());
+    }
+    return new ReceivedBatch(batch, codec, modes, message);
   }
 
   /** Keeps only the buffers that the other end also has, and replies with which those are. */
@@ -119,26 +96,23 @@ public final class DownstreamEndpoint extends ActivationEndpoint
     int count = inventory.getCount(ActivationCache.MAX_COUNT, 2 * Long.BYTES);
     Map<Long, ActivationCache.Entry> entries = cache.entries();
     BitSet matches = new BitSet(count);
-    long[] shared = new long[count];
-    int found = 0;
+    LongStream.Builder shared = LongStream.builder();
     for (int i = 0; i < count; i++) {
       long id = inventory.getLong();
       long hash = inventory.getLong();
       ActivationCache.Entry entry = entries.get(id);
       if (entry != null && entry.hash == hash) {
         matches.set(i);
-        shared[found++] = id;
+        shared.add(id);
       }
     }
-    long[] sorted = Arrays.stream(shared, 0, found).sorted().toArray();
+    long[] sorted = shared.build().sorted().toArray();
     cache.retain(id -> Arrays.binarySearch(sorted, id) >= 0);
     if (count > 0) {
       byte[] bits = matches.toByteArray();
       messages.send(
           messages
-              .begin(
-                  ActivationMessage.Kind.MATCHES,
-                  Integer.BYTES + ActivationMessage.padded(bits.length))
+              .begin(Kind.MATCHES, Integer.BYTES + ActivationMessage.padded(bits.length))
               .putBytes(bits));
     }
   }
@@ -146,39 +120,31 @@ public final class DownstreamEndpoint extends ActivationEndpoint
   @Override
   public void receive(Tensor activations) {
     SegmentedTensor.requireWritable(activations);
-    ReceivedBatch batch = peekBatch();
-    batch.batchShape.requireLength(errorPrefix, "activations", activations);
-    runOrFail(
-        () ->
-            activationCodec.decode(
-                batch.batchShape,
-                batch.ids,
-                BatchShape.keyOf(batch.sampleShape),
-                batch.modes,
-                batch.message,
-                activations));
+    ReceivedBatch next = peekBatch();
+    next.batch.requireLength(errorPrefix, "activations", activations);
+    runOrFail(() -> next.codec.decode(next.batch, next.modes, next.message, activations));
     nextBatch = null;
-    pending.add(batch.batchShape);
-    messages.recycle(batch.message);
+    if (next.message.kind() == Kind.BATCH) {
+      pending.add(next.batch);
+    }
+    messages.recycle(next.message);
   }
 
   @Override
   public CompletableFuture<Void> send(Tensor gradient) {
     requireOpen();
-    BatchShape batchShape = oldestPending().withType(SegmentedTensor.cast(gradient).dataType());
-    batchShape.requireLength(errorPrefix, "gradient", gradient);
-    long bytes = Integer.BYTES + gradientCodec.maxBytes(batchShape);
+    ActivationBatch batch = oldestPending().withType(SegmentedTensor.cast(gradient).dataType());
+    batch.requireLength(errorPrefix, "gradient", gradient);
+    long bytes = Integer.BYTES + gradientCodec.maxBytes(batch);
     awaitQueueRoom(bytes, QUEUE_BYTES, settings.transport().peerTimeout());
     return callOrFail(
         () -> {
           long startNs = System.nanoTime();
           ActivationMessage message =
-              messages
-                  .begin(ActivationMessage.Kind.GRADIENT, bytes)
-                  .putInt(BatchShape.codeOf(batchShape.type()));
-          gradientCodec.encode(batchShape, gradient, message);
+              messages.begin(Kind.GRADIENT, bytes).putInt(ActivationBatch.codeOf(batch.dataType()));
+          gradientCodec.encode(batch, gradient, message);
           pending.remove();
-          return sendEncoded(message, batchShape, startNs);
+          return sendEncoded(message, batch, startNs);
         });
   }
 
@@ -207,11 +173,7 @@ public final class DownstreamEndpoint extends ActivationEndpoint
       pendingRestore = saved;
       if (earlier == null) {
         runOrFail(
-            () ->
-                messages.send(
-                    messages
-                        .begin(ActivationMessage.Kind.RESTORED, Long.BYTES)
-                        .putLong(inventoryCount)));
+            () -> messages.send(messages.begin(Kind.RESTORED, Long.BYTES).putLong(inventoryCount)));
       }
     }
   }

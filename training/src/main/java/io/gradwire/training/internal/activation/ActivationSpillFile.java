@@ -23,8 +23,8 @@ import org.slf4j.LoggerFactory;
  * <p>It is never mapped, since mapped pages count as the process's memory, and a full disk would be
  * a signal and not an exception.
  */
-final class SpillFile implements AutoCloseable {
-  private static final Logger LOG = LoggerFactory.getLogger(SpillFile.class);
+final class ActivationSpillFile implements AutoCloseable {
+  private static final Logger LOG = LoggerFactory.getLogger(ActivationSpillFile.class);
 
   /** The JDK copies each read and write through a direct buffer of its size, and keeps that. */
   private static final int BLOCK_BYTES = 256 * 1024;
@@ -49,7 +49,7 @@ final class SpillFile implements AutoCloseable {
   /** The prefetch thread reads into this and discards it. */
   private final byte[] sink = new byte[BLOCK_BYTES];
 
-  SpillFile(Path folder) {
+  ActivationSpillFile(Path folder) {
     this.folder = folder;
     try {
       if (!Files.isDirectory(folder)) {

@@ -21,7 +21,7 @@ import org.jspecify.annotations.Nullable;
  * <p>Nothing moves between memory and file. Every sample is used once an epoch, so no eviction
  * policy saves more reads than keeping the first samples in memory.
  */
-final class SpillAllocator implements AutoCloseable {
+final class ActivationStorage implements AutoCloseable {
   private static final int CHUNK_BYTES = 1 << 20;
 
   /** One over this share of the memory budget is reserved for the index and the file's I/O. */
@@ -29,7 +29,7 @@ final class SpillAllocator implements AutoCloseable {
 
   private final long memoryBytes;
   private final long capacity;
-  private final @Nullable SpillFile file;
+  private final @Nullable ActivationSpillFile file;
 
   /**
    * Kept off the heap, since a garbage collector would need room to copy them. They are Netty's
@@ -40,10 +40,10 @@ final class SpillAllocator implements AutoCloseable {
   /** The free extents: sizes by address. No two are adjacent. */
   private final TreeMap<Long, Long> free = new TreeMap<>();
 
-  SpillAllocator(long budgetBytes, long fileBytes, Path folder) {
+  ActivationStorage(long budgetBytes, long fileBytes, Path folder) {
     memoryBytes = budgetBytes - budgetBytes / RESERVE_DIVISOR;
     capacity = memoryBytes + Math.min(fileBytes, Long.MAX_VALUE - memoryBytes);
-    file = fileBytes > 0 ? new SpillFile(folder) : null;
+    file = fileBytes > 0 ? new ActivationSpillFile(folder) : null;
     free.put(0L, capacity);
   }
 

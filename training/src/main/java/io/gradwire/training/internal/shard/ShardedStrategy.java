@@ -9,22 +9,23 @@ import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.call.AllReduce;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.training.ShardingOptions;
 import io.gradwire.training.adapter.ShardedOptimizer;
 import io.gradwire.training.internal.agreement.ReplicaGroup;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
 import io.gradwire.training.internal.modelstate.CombinedRound;
-import io.gradwire.training.internal.modelstate.GradientAccumulator;
 import io.gradwire.training.internal.modelstate.InitialSync;
 import io.gradwire.training.internal.modelstate.ModelState;
-import io.gradwire.training.internal.synchronous.GradientSync;
+import io.gradwire.training.internal.synchronous.SynchronousStrategy;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.Optional;
 import java.util.SortedMap;
+import java.util.function.Consumer;
 import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
 import org.slf4j.Logger;
@@ -38,16 +39,15 @@ import org.slf4j.LoggerFactory;
  * sync. They are gathered into the gradient tensor first, so that losing a worker leaves the last
  * step's weights intact. A step never sends frozen parts.
  */
-public final class ShardedGradientSync extends ShardCheckpointState implements GradientSync {
-  private static final Logger LOG = LoggerFactory.getLogger(ShardedGradientSync.class);
+public final class ShardedStrategy extends SynchronousStrategy {
+  private static final Logger LOG = LoggerFactory.getLogger(ShardedStrategy.class);
   private static final String EXACT = "replica/exact";
 
   private final ShardGroup shardGroup;
-  private final ShardSet shards;
-  private final ShardedCheckpoint files;
+  private final WorkerShards shards;
+
   private final ShardedOptimizer optimizer;
-  private final ModelState model;
-  private final GradientAccumulator accumulator;
+
   private final GroupCheckpointer checkpointer;
 
   /** The trainable parts, grouped by kind. Each kind needs its own round. */
@@ -58,25 +58,17 @@ public final class ShardedGradientSync extends ShardCheckpointState implements G
   /** The checksum of the weights that were last written to the model. */
   private long checksum;
 
-  public ShardedGradientSync(
-      GroupCommunicator world, ModelState model, ShardedOptimizer optimizer) {
-    this(new ShardGroup(world, "model"), model, optimizer);
-  }
-
-  private ShardedGradientSync(ShardGroup shardGroup, ModelState model, ShardedOptimizer optimizer) {
-    super("sharded replica", shardGroup);
-    this.shardGroup = shardGroup;
+  public ShardedStrategy(GroupCommunicator world, ModelState model, ShardedOptimizer optimizer) {
+    super(WorkerContext.of(world), model);
     this.optimizer = optimizer;
-    this.model = model;
-    accumulator = model.accumulator();
+    shardGroup = new ShardGroup(world, "model");
     ShardingOptions sharding =
         ShardingOptions.defaults()
             .weights(model.options().shardedWeights().orElseThrow())
             .gradients(model.options().compression())
             .secondCopy(false);
-    shards = new ShardSet(shardGroup, model.layout(), sharding);
-    files = new ShardedCheckpoint(shards);
-    checkpointer = new GroupCheckpointer(files.replicaGroup(), this, model);
+    shards = new WorkerShards(shardGroup, model.layout(), sharding);
+    checkpointer = new GroupCheckpointer(shardGroup, new ShardedReplicaCheckpoint(), model);
     partsByKind =
         Stream.of(Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC)
             .map(
@@ -92,17 +84,18 @@ public final class ShardedGradientSync extends ShardCheckpointState implements G
       throw new IllegalArgumentException(
           "all of the model is frozen, so there is nothing to shard");
     }
-    shardGroup.guard(() -> InitialSync.run(ReplicaGroup.of(shardGroup.group()), model, true, 0));
+    shardGroup.guard(
+        () -> InitialSync.run(ReplicaGroup.of(shardGroup.communicator()), model, true, 0));
     shards.start(optimizer::allocate, model.weights(), optimizer::existingState);
     checksum = model.checksum();
   }
 
   private List<Tensor> gradientSlices(List<Layout.Part> parts) {
-    return parts.stream().map(part -> ShardSet.sliceOf(model.gradient(), part)).toList();
+    return parts.stream().map(part -> WorkerShards.sliceOf(model.gradient(), part)).toList();
   }
 
   @Override
-  public Round reduce(double examples) {
+  protected Round reduce(double examples) {
     shardGroup.requireIntact();
     requireUnchanged();
     List<Tensor> first = gradientSlices(partsByKind.get(0));
@@ -121,7 +114,7 @@ public final class ShardedGradientSync extends ShardCheckpointState implements G
       shards.clear(model.gradient());
       return round;
     }
-    double weight = round.contributors().contains(shardGroup.group().rank()) ? examples : 0;
+    double weight = round.contributors().contains(shardGroup.rank()) ? examples : 0;
     for (List<Layout.Part> parts : partsByKind.subList(1, partsByKind.size())) {
       rounds.add(
           shards.reduce(parts, gradientSlices(parts), weight, model.step(), model::addPosition));
@@ -131,7 +124,7 @@ public final class ShardedGradientSync extends ShardCheckpointState implements G
         tensor ->
             rounds.add(
                 shardGroup.run(
-                    AllReduce.of(shardGroup.group().context(), tensor, ReduceOp.SUM),
+                    AllReduce.of(shardGroup.communicator().context(), tensor, ReduceOp.SUM),
                     model::addPosition)));
     rounds.addAll(gather(partsByKind, false));
     return new CombinedRound(rounds);
@@ -147,7 +140,7 @@ public final class ShardedGradientSync extends ShardCheckpointState implements G
               Locale.ROOT,
               "the weights of rank %d were changed while sharded, which the master weights cannot"
                   + " follow; pretrain or load weights before attaching, or restore a checkpoint",
-              shardGroup.group().rank()));
+              shardGroup.rank()));
     }
   }
 
@@ -162,7 +155,8 @@ public final class ShardedGradientSync extends ShardCheckpointState implements G
       parts.forEach(
           part ->
               shards.copy(
-                  ShardSet.sliceOf(model.gradient(), part), ShardSet.sliceOf(weights, part)));
+                  WorkerShards.sliceOf(model.gradient(), part),
+                  WorkerShards.sliceOf(weights, part)));
     }
     model.onOverwritten();
     shards.clear(model.gradient());
@@ -172,24 +166,24 @@ public final class ShardedGradientSync extends ShardCheckpointState implements G
   }
 
   @Override
-  public boolean isJoining() {
-    return shardGroup.group().view().isJoining();
+  protected boolean isJoining() {
+    return shardGroup.communicator().view().isJoining();
   }
 
   @Override
-  public Optional<SortedMap<Integer, byte[]>> barrier(
+  protected Optional<SortedMap<Integer, byte[]>> barrier(
       CallSignature joinPoint, UnaryOperator<CallSignature> extraFacts, byte[] message) {
     return Optional.of(
-        shardGroup.guard(() -> shardGroup.group().gather(joinPoint, extraFacts, message)));
+        shardGroup.guard(() -> shardGroup.communicator().gather(joinPoint, extraFacts, message)));
   }
 
   @Override
-  public boolean isExact() {
+  protected boolean isExact() {
     return exact;
   }
 
   @Override
-  public void makeExact() {
+  protected void makeExact() {
     if (!exact) {
       gather(List.of(partsByKind.stream().flatMap(List::stream).toList()), true);
     }
@@ -200,13 +194,13 @@ public final class ShardedGradientSync extends ShardCheckpointState implements G
    * instead of passing them off as the result.
    */
   @Override
-  public boolean shouldSyncOnClose() {
-    return !shardGroup.hasFailed() && (!exact || shardGroup.group().isIntact());
+  protected boolean shouldSyncOnClose() {
+    return !shardGroup.hasFailed() && (!exact || shardGroup.communicator().isIntact());
   }
 
   @Override
   public void save(Path folder) {
-    files.save(checkpointer, folder, model.step());
+    shardGroup.runGuarded(() -> checkpointer.saveTogether(folder, model.step()));
   }
 
   @Override
@@ -215,56 +209,68 @@ public final class ShardedGradientSync extends ShardCheckpointState implements G
   }
 
   @Override
-  void addEntries(CheckpointWriter writer) {
-    files.save(writer, model.step()).put(EXACT, exact ? 1 : 0);
-    model.entries().savePosition(writer);
-    accumulator.save(writer);
-    model.entries().saveRandomState(writer);
-  }
-
-  @Override
-  public void requireCompatible(CheckpointFile file, CheckpointEntryReader in) {
-    files.requireCompatible(file, in);
-    in.number(EXACT);
-    model.entries().requireValidPosition(in);
-    accumulator.requireCompatible(in, model.gradient().length());
-  }
-
-  /**
-   * Restores the weights that the next forward pass would have had: rounded, unless the checkpoint
-   * was saved after a sync.
-   */
-  @Override
-  public void load(Selection selection) {
-    files.load(selection);
-    gather(List.of(shards.layout().parts()), true);
-    CheckpointEntryReader anyFile = selection.anyFile();
-    if (anyFile != null) {
-      model.entries().loadPosition(anyFile);
-    }
-    if (InitialSync.run(
-            ReplicaGroup.of(shardGroup.group()),
-            model,
-            anyFile != null,
-            anyFile == null ? 0 : anyFile.number(EXACT))
-        == 0) {
-      gather(partsByKind, false);
-    }
-    accumulator.clear();
-    model.entries().loadRandomState(selection.ownRankFile());
-    selection.assigned().values().forEach(in -> accumulator.add(in, model.gradient()));
-    shards.clear(model.gradient());
-  }
-
-  @Override
   public void close() {
     if (!exact) {
       LOG.warn(
           "Rank {} has closed its replica without the master weights; the model keeps the last that"
               + " were gathered, which are rounded",
-          shardGroup.group().rank());
+          shardGroup.rank());
     }
     checkpointer.close();
     shards.close();
+  }
+
+  /** Adds the replica's position, accumulated batches and random state to the shards. */
+  private final class ShardedReplicaCheckpoint extends ShardedCheckpoint {
+    ShardedReplicaCheckpoint() {
+      super("sharded replica", ShardedStrategy.this.shards, model::step);
+    }
+
+    @Override
+    public boolean write(Path file, Consumer<CheckpointWriter> header) {
+      return super.write(
+          file,
+          out -> {
+            out.put(EXACT, exact ? 1 : 0);
+            model.entries().savePosition(out);
+            model.accumulator().save(out);
+            model.entries().saveRandomState(out);
+            header.accept(out);
+          });
+    }
+
+    @Override
+    public void requireCompatible(CheckpointFile file, CheckpointEntryReader in) {
+      super.requireCompatible(file, in);
+      in.number(EXACT);
+      model.entries().requireValidPosition(in);
+      model.accumulator().requireCompatible(in, model.gradient().length());
+    }
+
+    /**
+     * Restores the weights that the next forward pass would have had: rounded, unless the
+     * checkpoint was saved after a sync.
+     */
+    @Override
+    public void load(Selection selection) {
+      super.load(selection);
+      gather(List.of(shards.layout().parts()), true);
+      CheckpointEntryReader anyFile = selection.anyFile();
+      if (anyFile != null) {
+        model.entries().loadPosition(anyFile);
+      }
+      if (InitialSync.run(
+              ReplicaGroup.of(shardGroup.communicator()),
+              model,
+              anyFile != null,
+              anyFile == null ? 0 : anyFile.number(EXACT))
+          == 0) {
+        gather(partsByKind, false);
+      }
+      model.accumulator().clear();
+      model.entries().loadRandomState(selection.ownRankFile());
+      selection.assigned().values().forEach(in -> model.accumulator().add(in, model.gradient()));
+      shards.clear(model.gradient());
+    }
   }
 }

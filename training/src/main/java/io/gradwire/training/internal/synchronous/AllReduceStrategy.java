@@ -4,6 +4,7 @@ import io.gradwire.Round;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
+import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.training.internal.agreement.ReplicaGroup;
 import io.gradwire.training.internal.checkpoint.CheckpointContents;
 import io.gradwire.training.internal.modelstate.ModelState;
@@ -19,25 +20,25 @@ import java.util.function.UnaryOperator;
  * Plain data parallelism: every rank gets the full mean gradient from a reducer, and runs the full
  * optimizer.
  */
-public final class AllReduceGradientSync implements GradientSync {
+public final class AllReduceStrategy extends SynchronousStrategy {
 
   private final GroupCommunicator world;
   private final GroupGradientReducer reducer;
-  private final ModelState model;
-  private final ReplicaCheckpoint checkpointable;
+
+  private final ReplicaCheckpoint contents;
   private final ReducedModelLifecycle session;
 
-  public AllReduceGradientSync(GroupCommunicator world, ModelState model) {
+  public AllReduceStrategy(GroupCommunicator world, ModelState model) {
+    super(WorkerContext.of(world), model);
     this.world = world;
-    this.model = model;
     reducer = world.reducer("model", model.layout(), model.options().compression());
-    checkpointable =
+    contents =
         new ReplicaCheckpoint(
             ReplicaGroup.of(world),
             model,
             new ReducerResiduals(world, reducer, "", writer -> {}),
             ReplicaCheckpoint.Commonality.SAME_STATE);
-    session = new ReducedModelLifecycle(world, reducer, model, checkpointable, () -> {});
+    session = new ReducedModelLifecycle(world, reducer, model, contents, () -> {});
   }
 
   @Override
@@ -46,23 +47,23 @@ public final class AllReduceGradientSync implements GradientSync {
   }
 
   @Override
-  public Round reduce(double examples) {
+  protected Round reduce(double examples) {
     return reducer.reduce(model.gradient(), examples, model::addPosition);
   }
 
   @Override
-  public boolean isJoining() {
+  protected boolean isJoining() {
     return world.view().isJoining();
   }
 
   @Override
-  public Optional<SortedMap<Integer, byte[]>> barrier(
+  protected Optional<SortedMap<Integer, byte[]>> barrier(
       CallSignature joinPoint, UnaryOperator<CallSignature> extraFacts, byte[] message) {
     return Optional.of(world.gather(joinPoint, extraFacts, message));
   }
 
   @Override
-  public boolean shouldSyncOnClose() {
+  protected boolean shouldSyncOnClose() {
     return world.isIntact() && !isJoining();
   }
 
@@ -76,8 +77,10 @@ public final class AllReduceGradientSync implements GradientSync {
     return session.load(folder, resumes, () -> {});
   }
 
-  CheckpointContents checkpointable() {
-    return checkpointable;
+  /** This replica's checkpoint, for a pipeline that saves all its stages together. */
+  public CheckpointContents checkpointContents() {
+    model.adapter().refresh();
+    return contents;
   }
 
   @Override

@@ -24,12 +24,12 @@ import org.jspecify.annotations.Nullable;
  * workers of one site. The site has its own sub-group, so gathering for the backward pass waits for
  * no other site.
  */
-final class SecondaryPartition implements AutoCloseable {
-  private final ShardSet shards;
+final class SiteWeightCopy implements AutoCloseable {
+  private final WorkerShards shards;
   private final ShardGroup site;
   private final Map<String, Tensor> ranges = new HashMap<>();
 
-  private SecondaryPartition(ShardSet shards, ShardGroup site) {
+  private SiteWeightCopy(WorkerShards shards, ShardGroup site) {
     this.shards = shards;
     this.site = site;
     for (Layout.Part part : shards.layout().parts()) {
@@ -41,9 +41,9 @@ final class SecondaryPartition implements AutoCloseable {
    * Opens the sub-group of this worker's site. Returns null if all workers are in the same site, or
    * none names a site.
    */
-  static @Nullable SecondaryPartition open(ShardSet shards) {
+  static @Nullable SiteWeightCopy open(WorkerShards shards) {
     ShardGroup shardGroup = shards.shardGroup();
-    GroupCommunicator world = shardGroup.group();
+    GroupCommunicator world = shardGroup.communicator();
     SortedMap<Integer, byte[]> sites =
         shardGroup.gather(
             CallSignature.of(shardGroup.title()), world.settings().site().getBytes(UTF_8));
@@ -56,7 +56,7 @@ final class SecondaryPartition implements AutoCloseable {
             : shardGroup.ranks().stream()
                 .filter(rank -> Arrays.equals(sites.get(rank), sites.get(world.rank())))
                 .toList();
-    return new SecondaryPartition(shards, shardGroup.subgroup(siteRanks));
+    return new SiteWeightCopy(shards, shardGroup.subgroup(siteRanks));
   }
 
   ShardGroup site() {
@@ -73,14 +73,15 @@ final class SecondaryPartition implements AutoCloseable {
 
   Round gather(Layout.Part part, Tensor fullTensor, UnaryOperator<CallSignature> facts) {
     return site.run(
-        new AllGather(site.group().context(), range(part), site.split(List.of(fullTensor))), facts);
+        new AllGather(site.communicator().context(), range(part), site.split(List.of(fullTensor))),
+        facts);
   }
 
   @Override
   public void close() {
     boolean reported = site.hasFailed();
     try {
-      site.group().close();
+      site.communicator().close();
     } catch (GradwireException e) {
       if (!reported) {
         throw e;

@@ -7,6 +7,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.training.ActivationChannel;
 import io.gradwire.training.ActivationOptions;
+import io.gradwire.training.internal.activation.ActivationMessage.Kind;
 import java.nio.file.Path;
 import java.util.ArrayDeque;
 import java.util.Arrays;
@@ -23,7 +24,7 @@ import java.util.stream.IntStream;
  * buffers that they do not share. From then on they make the same changes in the same order, so a
  * batch needs no reply.
  */
-public final class UpstreamEndpoint extends ActivationEndpoint
+public final class ActivationSender extends ActivationEndpoint
     implements ActivationChannel.Upstream {
   /** A send waits while this many bytes are queued. */
   private static final long QUEUE_BYTES = 256 << 20;
@@ -33,35 +34,19 @@ public final class UpstreamEndpoint extends ActivationEndpoint
 
   private boolean cachesMatch;
 
-  private UpstreamEndpoint(Communicator world, int rank, ActivationOptions options) {
+  private ActivationSender(Communicator world, int rank, ActivationOptions options) {
     super(world, rank, options, true);
   }
 
-  public static Upstream open(Communicator world, int rank, ActivationOptions options) {
-    UpstreamEndpoint end = new UpstreamEndpoint(world, rank, options);
+  public static ActivationSender open(Communicator world, int rank, ActivationOptions options) {
+    ActivationSender end = new ActivationSender(world, rank, options);
     end.handshake(options);
     return end;
   }
 
   @Override
   public CompletableFuture<Void> send(long[] samples, long[] shape, Tensor activations) {
-    requireOpen();
-    long length = BatchShape.lengthOf(requireNonNull(shape, "shape"));
-    if (length < 0 || requireNonNull(samples, "samples").length > BatchShape.MAX_SAMPLES) {
-      throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "%sthere are %d samples of the shape %.200s; pass at most %d, with up to %d sizes"
-                  + " that are not negative and 2^30 elements",
-              errorPrefix,
-              samples.length,
-              Arrays.toString(shape),
-              BatchShape.MAX_SAMPLES,
-              BatchShape.MAX_DIMENSIONS));
-    }
-    BatchShape batchShape =
-        new BatchShape(samples.length, length, SegmentedTensor.cast(activations).dataType());
-    batchShape.requireLength(errorPrefix, "activations", activations);
+    ActivationBatch batch = describe(samples, shape, activations);
     if (pending.size() == MAX_PENDING) {
       throw new IllegalStateException(
           errorPrefix
@@ -69,10 +54,7 @@ public final class UpstreamEndpoint extends ActivationEndpoint
               + " batches are awaiting their gradient, which is the limit; receive a gradient for"
               + " each batch");
     }
-    long bytes =
-        3L * Integer.BYTES
-            + (long) Long.BYTES * (shape.length + samples.length)
-            + activationCodec.maxBytes(batchShape);
+    long bytes = batch.headerBytes() + activationCodec.maxBytes(batch);
     awaitQueueRoom(bytes, QUEUE_BYTES, settings.callTimeout());
     return callOrFail(
         () -> {
@@ -81,12 +63,48 @@ public final class UpstreamEndpoint extends ActivationEndpoint
           }
           readAhead(samples);
           long startNs = System.nanoTime();
-          ActivationMessage batch = messages.begin(ActivationMessage.Kind.BATCH, bytes);
-          batch.putInt(BatchShape.codeOf(batchShape.type())).putLongs(shape).putLongs(samples);
-          activationCodec.encode(batchShape, samples, BatchShape.keyOf(shape), activations, batch);
-          pending.add(batchShape);
-          return sendEncoded(batch, batchShape, startNs);
+          ActivationMessage message = messages.begin(Kind.BATCH, bytes);
+          batch.writeHeader(message);
+          activationCodec.encode(batch, activations, message);
+          pending.add(batch);
+          return sendEncoded(message, batch, startNs);
         });
+  }
+
+  /** Sends exact activations that get no gradient, and waits until they have been sent. */
+  @SuppressWarnings("FutureReturnValueIgnored") // awaitSent throws its failure.
+  public void sendForEvaluation(int examples, long[] shape, Tensor activations) {
+    ActivationBatch batch = describe(new long[examples], shape, activations);
+    long bytes = batch.headerBytes() + evaluationCodec.maxBytes(batch);
+    awaitQueueRoom(bytes, QUEUE_BYTES, settings.callTimeout());
+    ActivationMessage message = messages.begin(Kind.EVALUATION, bytes);
+    batch.writeHeader(message);
+    evaluationCodec.encode(batch, activations, message);
+    messages.send(message);
+    awaitSent();
+  }
+
+  private ActivationBatch describe(long[] samples, long[] shape, Tensor activations) {
+    requireOpen();
+    ActivationBatch batch =
+        new ActivationBatch(
+            requireNonNull(samples, "samples"),
+            requireNonNull(shape, "shape"),
+            SegmentedTensor.cast(activations).dataType());
+    if (batch.sampleLength() < 0 || samples.length > ActivationBatch.MAX_SAMPLES) {
+      throw new IllegalArgumentException(
+          String.format(
+              Locale.ROOT,
+              "%sthere are %d samples of the shape %.200s; pass at most %d, with up to %d sizes"
+                  + " that are not negative and 2^30 elements",
+              errorPrefix,
+              samples.length,
+              Arrays.toString(shape),
+              ActivationBatch.MAX_SAMPLES,
+              ActivationBatch.MAX_DIMENSIONS));
+    }
+    batch.requireLength(errorPrefix, "activations", activations);
+    return batch;
   }
 
   /**
@@ -97,9 +115,7 @@ public final class UpstreamEndpoint extends ActivationEndpoint
   private void compareInventories() {
     int count = cache.entries().size();
     ActivationMessage inventory =
-        messages
-            .begin(ActivationMessage.Kind.INVENTORY, Integer.BYTES + 2L * Long.BYTES * count)
-            .putInt(count);
+        messages.begin(Kind.INVENTORY, Integer.BYTES + 2L * Long.BYTES * count).putInt(count);
     cache.entries().forEach((id, entry) -> inventory.putLong(id).putLong(entry.hash));
     messages.send(inventory);
     inventoryCount++;
@@ -107,12 +123,11 @@ public final class UpstreamEndpoint extends ActivationEndpoint
     if (count > 0) {
       ActivationMessage answer = receiveData();
       for (;
-          answer.kind() == ActivationMessage.Kind.GRADIENT
-              && earlyGradients.size() < pending.size();
+          answer.kind() == Kind.GRADIENT && earlyGradients.size() < pending.size();
           answer = receiveData()) {
         earlyGradients.add(answer);
       }
-      if (answer.kind() != ActivationMessage.Kind.MATCHES) {
+      if (answer.kind() != Kind.MATCHES) {
         throw unexpectedMessage(answer);
       }
       BitSet matches = BitSet.valueOf(answer.getBytes((count + 7) / Byte.SIZE));
@@ -125,7 +140,7 @@ public final class UpstreamEndpoint extends ActivationEndpoint
   private ActivationMessage receiveData() {
     for (long before = 0; ; ) {
       ActivationMessage message = messages.receive();
-      if (message.kind() != ActivationMessage.Kind.RESTORED) {
+      if (message.kind() != Kind.RESTORED) {
         return message;
       }
       long seen = message.getLong();
@@ -142,19 +157,18 @@ public final class UpstreamEndpoint extends ActivationEndpoint
   @Override
   public void receive(Tensor gradient) {
     requireOpen();
-    BatchShape sent = oldestPending();
+    ActivationBatch sent = oldestPending();
     sent.requireLength(errorPrefix, "gradient", gradient);
     SegmentedTensor.requireWritable(gradient);
     runOrFail(
         () -> {
           ActivationMessage message =
               earlyGradients.isEmpty() ? receiveData() : earlyGradients.remove();
-          if (message.kind() != ActivationMessage.Kind.GRADIENT) {
+          if (message.kind() != Kind.GRADIENT) {
             throw unexpectedMessage(message);
           }
-          BatchShape batchShape = sent.withType(BatchShape.typeOf(message.getInt()));
-          gradientCodec.decode(
-              batchShape, gradientCodec.readModes(batchShape, message), message, gradient);
+          ActivationBatch batch = sent.withType(ActivationBatch.typeOf(message.getInt()));
+          gradientCodec.decode(batch, gradientCodec.readModes(batch, message), message, gradient);
           pending.remove();
           messages.recycle(message);
         });

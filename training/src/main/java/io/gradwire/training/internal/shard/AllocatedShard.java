@@ -6,10 +6,10 @@ import io.gradwire.training.ShardedParameters.Shard;
 import java.util.List;
 
 /** A shard in memory that this library or an adapter has allocated. */
-public record LocalShard(
+public record AllocatedShard(
     Layout.Part part, long offset, Tensor weights, Tensor gradient, List<Tensor> state)
     implements Shard {
-  public LocalShard {
+  public AllocatedShard {
     state = List.copyOf(state);
   }
 }
