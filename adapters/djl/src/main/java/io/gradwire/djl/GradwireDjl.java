@@ -9,7 +9,7 @@ import ai.djl.training.TrainingConfig;
 import io.gradwire.Communicator;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.Compression;
-import io.gradwire.djl.internal.BlockReplica;
+import io.gradwire.djl.internal.DjlBlockReplica;
 import io.gradwire.djl.internal.DjlStage;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
@@ -56,7 +56,7 @@ public final class GradwireDjl {
       Model model, TrainingConfig config, Communicator world, ReplicaOptions options) {
     ReplicaOptions effectiveOptions =
         ReplicaDriver.effectiveOptions(requireNonNull(world, "world"), options);
-    BlockReplica.prepare(model, config, effectiveOptions);
+    DjlBlockReplica.prepare(model, config, effectiveOptions);
     return new ReplicaTrainer(model, config, world, effectiveOptions);
   }
 

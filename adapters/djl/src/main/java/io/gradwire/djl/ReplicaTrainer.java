@@ -14,9 +14,9 @@ import ai.djl.translate.TranslateException;
 import io.gradwire.Communicator;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
-import io.gradwire.djl.internal.BlockReplica;
 import io.gradwire.djl.internal.DelegatingTrainingConfig;
-import io.gradwire.djl.internal.EpochDetector;
+import io.gradwire.djl.internal.DjlBlockReplica;
+import io.gradwire.djl.internal.EpochEndDetector;
 import io.gradwire.djl.internal.ThreadGradientCollector;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
@@ -35,8 +35,8 @@ public final class ReplicaTrainer extends Trainer {
   private final Optimizer optimizer;
   private final Communicator world;
   private final ReplicaOptions options;
-  private final EpochDetector epochDetector = new EpochDetector(this::endEpoch);
-  private @Nullable BlockReplica blockReplica;
+  private final EpochEndDetector epochDetector = new EpochEndDetector(this::endEpoch);
+  private @Nullable DjlBlockReplica blockReplica;
 
   /** The number of examples since the last step, by the sizes that the batches report. */
   private long batchExamples;
@@ -63,10 +63,10 @@ public final class ReplicaTrainer extends Trainer {
    */
   @Override
   public void initialize(Shape... shapes) {
-    BlockReplica.requireUsableType(getModel());
+    DjlBlockReplica.requireUsableType(getModel());
     super.initialize(shapes);
     if (blockReplica == null) {
-      blockReplica = BlockReplica.attach(getModel(), optimizer, world, options);
+      blockReplica = new DjlBlockReplica(getModel(), optimizer, world, options);
     }
   }
 
@@ -80,7 +80,7 @@ public final class ReplicaTrainer extends Trainer {
     return requireAttached().replica();
   }
 
-  private BlockReplica requireAttached() {
+  private DjlBlockReplica requireAttached() {
     if (blockReplica == null) {
       throw new IllegalStateException(
           "the trainer is not initialized; call initialize(shapes) first");

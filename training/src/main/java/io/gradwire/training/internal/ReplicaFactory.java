@@ -33,9 +33,14 @@ public final class ReplicaFactory {
   /** See {@link ReplicaDriver#effectiveOptions}. */
   public static ReplicaOptions effectiveOptions(Communicator world, ReplicaOptions options) {
     WorkerContext worker = WorkerContext.of(world);
-    return hasServers(worker)
-        ? ServerStrategyProvider.load().effectiveOptions(worker, options)
-        : options;
+    if (hasServers(worker)) {
+      return ServerStrategyProvider.load().effectiveOptions(worker, options);
+    }
+    if (options.shardedWeights().isPresent()) {
+      // Throws if the compression needs a reducer, which sharding does not use.
+      world.compressed(options.compression());
+    }
+    return options;
   }
 
   private static boolean hasServers(WorkerContext worker) {
@@ -106,10 +111,9 @@ public final class ReplicaFactory {
     }
   }
 
-  /** Sharding refuses a compression with momentum later, with an error of its own. */
   private static ReplicaOptions takeOverMomentum(ModelAdapter adapter, ReplicaOptions options) {
     Compression compression = options.compression();
-    if (options.shardedWeights().isPresent() || !SgdMomentum.isAppliedBy(compression)) {
+    if (!SgdMomentum.isAppliedBy(compression)) {
       return options;
     }
     return ReplicaOptions.of(adapter.handOverMomentum(compression).fillIn(compression))

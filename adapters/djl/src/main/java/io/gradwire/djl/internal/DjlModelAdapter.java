@@ -1,16 +1,18 @@
 package io.gradwire.djl.internal;
 
-import static java.util.Objects.requireNonNull;
-
 import ai.djl.Model;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
+import ai.djl.training.optimizer.Optimizer;
+import io.gradwire.Communicator;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.adapter.Hyperparameter;
 import io.gradwire.training.adapter.ModelAdapter;
+import io.gradwire.training.adapter.ReplicaDriver;
 import io.gradwire.training.adapter.SgdMomentum;
 import java.util.ArrayList;
 import java.util.List;
@@ -45,8 +47,9 @@ final class DjlModelAdapter implements ModelAdapter {
   private @Nullable Tensor optimizerState;
   private boolean released;
 
-  DjlModelAdapter(Model model, DjlUpdateRule rule, boolean sharded) {
-    this.rule = rule;
+  DjlModelAdapter(Model model, Optimizer optimizer, ReplicaOptions options) {
+    boolean sharded = options.shardedWeights().isPresent();
+    rule = new DjlUpdateRule(optimizer, options);
     block = model.getBlock();
     manager = model.getNDManager().newSubManager();
     try {
@@ -60,7 +63,7 @@ final class DjlModelAdapter implements ModelAdapter {
       layout = parts.build();
 
       initialRates = rule.describeInitialRates(trainable);
-      rule.probe(manager);
+      rule.internals().probe(manager);
       shards = sharded ? new DjlShardedOptimizer(manager, parameters, rule) : null;
       if (!sharded && !rule.isMomentumInCompression()) {
         for (DjlParameter parameter : trainable) {
@@ -80,20 +83,20 @@ final class DjlModelAdapter implements ModelAdapter {
     return Tensor.concat(arrays.stream().map(NDArrayTensor::tensor).toList());
   }
 
-  DjlShardedOptimizer shards() {
-    return requireNonNull(shards);
-  }
-
   /**
-   * Called once the replica is open. Drops the optimizer state that the compression or the shards
-   * have replaced.
+   * Opens the replica, and drops the optimizer state that the shards or the compression replace.
    */
-  void onAttached() {
+  ReplicaDriver openReplica(Communicator world, ReplicaOptions options) {
     if (shards != null) {
+      ReplicaDriver replica = ReplicaDriver.openSharded(world, this, options, shards);
       shards.installShardState();
-    } else if (rule.isMomentumInCompression()) {
+      return replica;
+    }
+    ReplicaDriver replica = ReplicaDriver.open(world, this, options);
+    if (rule.isMomentumInCompression()) {
       trainable.forEach(parameter -> rule.internals().dropState(parameter.id()));
     }
+    return replica;
   }
 
   /**
@@ -230,12 +233,11 @@ final class DjlModelAdapter implements ModelAdapter {
 
   @Override
   public void setCounts(long steps, long epochs) {
-    rule.setUpdateCount(trainable, Math.toIntExact(steps));
+    rule.internals().setUpdateCount(trainable, Math.toIntExact(steps));
   }
 
   @Override
   public void refresh() {
-
     weights = null;
     optimizerState = null;
   }

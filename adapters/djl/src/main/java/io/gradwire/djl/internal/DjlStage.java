@@ -23,10 +23,13 @@ import io.gradwire.training.adapter.MicroBatch;
 import io.gradwire.training.adapter.PipelineStage;
 import io.gradwire.training.adapter.ReplicaDriver;
 import io.gradwire.training.adapter.StageCoordinates;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
 import java.util.function.Consumer;
+import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -43,7 +46,7 @@ public final class DjlStage implements PipelineStage<NDList> {
   /** False for a fully frozen first stage, in which nothing needs a gradient. */
   private final boolean hasGraph;
 
-  private @Nullable BlockReplica blockReplica;
+  private @Nullable DjlBlockReplica blockReplica;
 
   /** Open during a training batch, and null otherwise. */
   private @Nullable GradientCollector collector;
@@ -65,7 +68,7 @@ public final class DjlStage implements PipelineStage<NDList> {
               coordinates,
               shapes.length));
     }
-    BlockReplica.prepare(model, config, ReplicaOptions.of(gradients));
+    DjlBlockReplica.prepare(model, config, ReplicaOptions.of(gradients));
     model.getBlock().initialize(model.getNDManager(), model.getDataType(), shapes);
     List<Parameter> all = model.getBlock().getParameters().values();
     if (all.isEmpty()) {
@@ -92,7 +95,7 @@ public final class DjlStage implements PipelineStage<NDList> {
 
   @Override
   public ReplicaDriver replicate(Communicator stageReplicas, ReplicaOptions options) {
-    blockReplica = BlockReplica.attach(model, config.getOptimizer(), stageReplicas, options);
+    blockReplica = new DjlBlockReplica(model, config.getOptimizer(), stageReplicas, options);
     return blockReplica.replica();
   }
 
@@ -194,7 +197,10 @@ public final class DjlStage implements PipelineStage<NDList> {
     private final boolean training;
     private final NDManager scope;
     private final NDList input;
-    private final ForwardPassKeepAlive buffers = new ForwardPassKeepAlive();
+
+    /** Keeps the memory that the graph points into alive: see {@link NDArrayCreationWatcher}. */
+    private final List<ByteBuffer> buffers = new ArrayList<>();
+
     private @Nullable NDArray output;
 
     MicroBatchPass(MicroBatch batch, boolean training, NDManager scope, NDList input) {
@@ -204,9 +210,16 @@ public final class DjlStage implements PipelineStage<NDList> {
       this.input = input;
     }
 
+    private <R> R retainBuffers(Supplier<R> work) {
+      NDArrayCreationWatcher watcher = new NDArrayCreationWatcher(buffers::add);
+      try (watcher) {
+        return work.get();
+      }
+    }
+
     private NDList runForward() {
       // Pass a copy of the list, because a block may add to it.
-      return buffers.retainDuring(
+      return retainBuffers(
           () -> model.getBlock().forward(parameterStore, new NDList(input), training));
     }
 
@@ -246,7 +259,7 @@ public final class DjlStage implements PipelineStage<NDList> {
     @Override
     public double finish(NDList labels) {
       NDArray loss =
-          buffers.retainDuring(
+          retainBuffers(
               () ->
                   config.getLossFunction().evaluate(copyRows(scope, labels, batch), runForward()));
       if (loss.size() != 1) {
@@ -277,7 +290,7 @@ public final class DjlStage implements PipelineStage<NDList> {
     @Override
     public void close() {
       scope.close();
-      buffers.release();
+      buffers.clear();
     }
   }
 }

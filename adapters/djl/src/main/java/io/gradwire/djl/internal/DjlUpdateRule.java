@@ -1,7 +1,6 @@
 package io.gradwire.djl.internal;
 
 import ai.djl.ndarray.NDArray;
-import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.NDScope;
 import ai.djl.training.optimizer.Adadelta;
 import ai.djl.training.optimizer.Adagrad;
@@ -39,30 +38,29 @@ final class DjlUpdateRule {
           Adadelta.class);
 
   private final Optimizer optimizer;
-  private final OptimizerInternals internals;
+  private final DjlOptimizerInternals internals;
 
   private final boolean momentumInCompression;
 
   /** Throws if the optimizer cannot train with these options. It does not change the optimizer. */
   DjlUpdateRule(Optimizer optimizer, ReplicaOptions options) {
     this.optimizer = optimizer;
-    internals = new OptimizerInternals(optimizer);
+    internals = new DjlOptimizerInternals(optimizer);
     Compression requested = options.compression();
-    boolean sharded = options.shardedWeights().isPresent();
-    if (sharded && !ELEMENT_WISE.contains(optimizer.getClass())) {
+    if (options.shardedWeights().isPresent() && !ELEMENT_WISE.contains(optimizer.getClass())) {
       throw new IllegalArgumentException(
           internals.name()
               + " may need whole parameters, so it cannot run on shards; use one of DJL's"
               + " optimizers, or do not shard");
     }
-    momentumInCompression = !sharded && SgdMomentum.isAppliedBy(requested);
+    momentumInCompression = SgdMomentum.isAppliedBy(requested);
     if (momentumInCompression && optimizer.getClass() != Sgd.class) {
       throw SgdMomentum.unsupportedOptimizer(
           requested, "the model trains with " + internals.name());
     }
   }
 
-  OptimizerInternals internals() {
+  DjlOptimizerInternals internals() {
     return internals;
   }
 
@@ -76,18 +74,13 @@ final class DjlUpdateRule {
     return momentumInCompression;
   }
 
-  /** Finds out which state the optimizer keeps, and checks that the engine can run it. */
-  void probe(NDManager manager) {
-    internals.probe(manager);
-  }
-
   /**
    * Describes each parameter's initial rate under the trackers that are entirely DJL's. Call it
    * before training, because those trackers may keep their position.
    */
   List<String> describeInitialRates(List<DjlParameter> parameters) {
     List<String> lines = new ArrayList<>();
-    for (RewindableSchedule tracker : internals.trackers()) {
+    for (DjlLearningRateSchedule tracker : internals.trackers()) {
       parameters.stream()
           .filter(parameter -> tracker.customInitialRates(parameter.id()).isEmpty())
           .forEach(
@@ -104,7 +97,7 @@ final class DjlUpdateRule {
    */
   List<String> describe(List<DjlParameter> parameters) {
     List<String> lines = new ArrayList<>(internals.describe());
-    for (RewindableSchedule tracker : internals.trackers()) {
+    for (DjlLearningRateSchedule tracker : internals.trackers()) {
       for (DjlParameter parameter : parameters) {
         tracker
             .customInitialRates(parameter.id())
@@ -112,11 +105,6 @@ final class DjlUpdateRule {
       }
     }
     return lines;
-  }
-
-  /** Sets the number of updates that the optimizer has made. */
-  void setUpdateCount(List<DjlParameter> parameters, int updates) {
-    internals.setUpdateCount(parameters.stream().map(DjlParameter::id).toList(), updates);
   }
 
   /**

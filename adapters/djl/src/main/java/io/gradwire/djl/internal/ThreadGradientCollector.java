@@ -20,7 +20,7 @@ import java.util.WeakHashMap;
  * <p>PyTorch records gradients for each thread apart. But DJL's own collector refuses to open while
  * any other is open, and zeroes the gradients of every model in the JVM.
  *
- * <p>It also keeps the numbers of scalar operations alive: see {@link ForwardPassKeepAlive}. An
+ * <p>It also keeps the numbers of scalar operations alive: see {@link NDArrayCreationWatcher}. An
  * exchange that runs behind the passes can start a garbage collection at any time.
  */
 public final class ThreadGradientCollector implements GradientCollector {
@@ -33,7 +33,7 @@ public final class ThreadGradientCollector implements GradientCollector {
 
   private final boolean wasRecording = JniUtils.isGradMode();
   private final Deque<ByteBuffer> scalars = new ArrayDeque<>();
-  private final NewArrayWatch watch = new NewArrayWatch(this::retainScalar);
+  private final NDArrayCreationWatcher watch = new NDArrayCreationWatcher(this::retainScalar);
 
   private ThreadGradientCollector(Block block) {
     TRAINED_BLOCKS.get().add(block);

@@ -4,7 +4,6 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
 import io.gradwire.GroupLostException;
-import io.gradwire.compress.Compression;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.adapter.ReplicaDriver;
@@ -34,7 +33,7 @@ public final class Dl4jHooks extends BaseTrainingListener implements Dl4jModelAd
   private final boolean sharded;
 
   /** Null until the replica has opened and the hooks are installed. */
-  private @Nullable PinnedListeners listeners;
+  private @Nullable PinnedListenerCollection listeners;
 
   /**
    * A step's failure that an {@code EarlyStoppingTrainer} has caught. Closing the replica rethrows
@@ -42,60 +41,45 @@ public final class Dl4jHooks extends BaseTrainingListener implements Dl4jModelAd
    */
   private @Nullable RuntimeException swallowedFailure;
 
-  /**
-   * Attaches the model with sharding. Its unsharded updater state, if it has any, is dropped once
-   * the shards have copied it.
-   */
-  private Dl4jHooks(
-      Dl4jModelFacade facade,
-      Communicator world,
-      ReplicaOptions options,
-      @Nullable BaseMultiLayerUpdater<?> previousUpdater) {
-    this.facade = facade;
-    sharded = true;
-    // Throws if the compression needs a reducer. This must come before the adapter looks for the
-    // model's momentum.
-    world.compressed(options.compression());
-    adapter =
-        new Dl4jModelAdapter(
-            facade, facade.newStatelessUpdater(this::update), options.compression(), this);
-    Dl4jShardedOptimizer shards =
-        new Dl4jShardedOptimizer(facade.model(), adapter, previousUpdater);
-    replica = ReplicaDriver.openSharded(world, adapter, options, shards);
-    shards.releaseUnshardedState();
-    facade.setUpdater(adapter.updater());
-    listeners = PinnedListeners.install(facade, this);
-  }
-
   private Dl4jHooks(Dl4jModelFacade facade, Communicator world, ReplicaOptions options) {
     this.facade = facade;
-    sharded = false;
-    Compression compression = options.compression();
-    boolean takesMomentum = SgdMomentum.isAppliedBy(compression);
-    adapter = new Dl4jModelAdapter(facade, requireNonNull(facade.updater(true)), compression, this);
-    requireMiniBatch(facade.model(), compression);
-    replica = ReplicaDriver.open(world, adapter, options);
-    INDArray state = adapter.updater().getStateViewArray();
-    if (takesMomentum && state != null) {
-      // The compressor starts with zero momentum, and the model's would be stale by the time it is
-      // detached.
-      state.assign(0);
+    sharded = options.shardedWeights().isPresent();
+    BaseMultiLayerUpdater<?> own = facade.updater(!sharded);
+    adapter =
+        new Dl4jModelAdapter(
+            facade, sharded ? newUpdater(null) : requireNonNull(own), options.compression(), this);
+    if (sharded) {
+      Dl4jShardedOptimizer shards = new Dl4jShardedOptimizer(facade.model(), adapter, own);
+      replica = ReplicaDriver.openSharded(world, adapter, options, shards);
+      shards.releaseUnshardedState();
+      facade.setUpdater(adapter.updater());
+    } else {
+      replica = ReplicaDriver.open(world, adapter, options);
+      INDArray state = adapter.updater().getStateViewArray();
+      if (SgdMomentum.isAppliedBy(options.compression()) && state != null) {
+        // The compressor starts with zero momentum, and the model's would be stale by the time it
+        // is detached.
+        state.assign(0);
+      }
+      installUpdater(state);
     }
-    installUpdater(state);
-    listeners = PinnedListeners.install(facade, this);
+    listeners = PinnedListenerCollection.install(facade, this);
   }
 
-  static void requireMiniBatch(Model model, Compression compression) {
-    if (SgdMomentum.isAppliedBy(compression) && !model.conf().isMiniBatch()) {
-      throw SgdMomentum.unsupportedOptimizer(
-          compression, "miniBatch(false) makes the step depend on the others' batches");
-    }
+  private BaseMultiLayerUpdater<?> newUpdater(@Nullable INDArray state) {
+    return HookedUpdater.create(facade.model(), state, sharded, this::update);
+  }
+
+  private void installUpdater(@Nullable INDArray state) {
+    BaseMultiLayerUpdater<?> updater = newUpdater(state);
+    facade.setUpdater(updater);
+    adapter.switchUpdater(updater);
   }
 
   /** Initializes the model, and throws if a group cannot train it. */
   static void requireAttachable(Dl4jModelFacade facade) {
     Model model = facade.model();
-    if (PinnedListeners.isInstalledOn(facade)) {
+    if (PinnedListenerCollection.isInstalledOn(facade)) {
       throw new IllegalArgumentException("the model is attached already; close its replica first");
     }
     model.init();
@@ -117,19 +101,11 @@ public final class Dl4jHooks extends BaseTrainingListener implements Dl4jModelAd
 
   public static Replica attach(Model model, Communicator world, ReplicaOptions requested) {
     ReplicaOptions options = ReplicaDriver.effectiveOptions(world, requested);
-    Dl4jModelFacade facade = Dl4jModelFacade.of(model);
+    Dl4jModelFacade facade = new Dl4jModelFacade(model);
     try (MemoryWorkspace noWorkspace = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
       requireAttachable(facade);
-      BaseMultiLayerUpdater<?> currentUpdater = facade.updater(false);
-      return (options.shardedWeights().isPresent()
-              ? new Dl4jHooks(facade, world, options, currentUpdater)
-              : new Dl4jHooks(facade, world, options))
-          .replica;
+      return new Dl4jHooks(facade, world, options).replica;
     }
-  }
-
-  private void installUpdater(@Nullable INDArray state) {
-    adapter.switchUpdater(facade.installUpdater(state, this::update));
   }
 
   /**
@@ -155,12 +131,7 @@ public final class Dl4jHooks extends BaseTrainingListener implements Dl4jModelAd
     if (facade.updater(false) != adapter.updater()
         || adapter.updater().getFlattenedGradientsView() != adapter.flatGradient()) {
       try (MemoryWorkspace noWorkspace = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
-        if (sharded) {
-          adapter.switchUpdater(facade.newStatelessUpdater(this::update));
-          facade.setUpdater(adapter.updater());
-        } else {
-          installUpdater(currentState());
-        }
+        installUpdater(sharded ? null : currentState());
       }
     }
   }
@@ -216,11 +187,7 @@ public final class Dl4jHooks extends BaseTrainingListener implements Dl4jModelAd
       return;
     }
     try (MemoryWorkspace noWorkspace = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
-      if (sharded) {
-        facade.setUpdater(null);
-      } else {
-        facade.installUpdater(currentState(), null);
-      }
+      facade.setUpdater(sharded ? null : facade.newUpdater(currentState()));
     }
     listeners.uninstall();
     if (swallowedFailure != null) {

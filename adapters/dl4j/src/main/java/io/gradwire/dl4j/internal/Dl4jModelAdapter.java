@@ -17,7 +17,6 @@ import java.util.Optional;
 import java.util.OptionalLong;
 import org.deeplearning4j.nn.api.Model;
 import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
-import org.deeplearning4j.optimize.solvers.BaseOptimizer;
 import org.jspecify.annotations.Nullable;
 import org.nd4j.linalg.api.memory.MemoryWorkspace;
 import org.nd4j.linalg.api.ndarray.INDArray;
@@ -42,14 +41,13 @@ final class Dl4jModelAdapter implements ModelAdapter {
   private final Dl4jModelFacade facade;
   private final Model model;
   private final Compression compression;
-  private final boolean momentumInCompression;
 
   /** The momentum that the compression has taken over from the model, or null. */
   private final @Nullable SgdMomentum momentum;
 
   private final Hooks hooks;
   private final Layout layout;
-  private BaseMultiLayerUpdater<?> updater;
+
   private Dl4jUpdateRule rule;
   private INDArray flatGradient;
   private Tensor gradient;
@@ -64,19 +62,17 @@ final class Dl4jModelAdapter implements ModelAdapter {
       Hooks hooks) {
     this.facade = facade;
     this.compression = compression;
-    momentumInCompression = SgdMomentum.isAppliedBy(compression);
-    momentum = momentumInCompression ? new Dl4jUpdateRule(updater).momentumFor(compression) : null;
     this.hooks = hooks;
     model = facade.model();
     switchUpdater(updater);
-    layout = Dl4jParameter.layout(rule.parameters(), momentumInCompression);
+    momentum = SgdMomentum.isAppliedBy(compression) ? rule.momentumFor(compression) : null;
+    layout = Dl4jParameter.layout(rule.parameters(), momentum != null);
   }
 
   /** Switches to the model's new updater, and to that updater's flat gradient. */
   void switchUpdater(BaseMultiLayerUpdater<?> newUpdater) {
-
     momentumChecked = false;
-    updater = newUpdater;
+
     rule = new Dl4jUpdateRule(newUpdater);
     flatGradient = newUpdater.getFlattenedGradientsView();
     gradient = Nd4jTensors.wrap(flatGradient);
@@ -88,7 +84,7 @@ final class Dl4jModelAdapter implements ModelAdapter {
   }
 
   BaseMultiLayerUpdater<?> updater() {
-    return updater;
+    return rule.updater();
   }
 
   INDArray flatGradient() {
@@ -134,10 +130,8 @@ final class Dl4jModelAdapter implements ModelAdapter {
 
   @Override
   public Tensor optimizerState() {
-    INDArray state = updater.getStateViewArray();
-    return state == null || momentumInCompression
-        ? Tensor.concat(List.of())
-        : Nd4jTensors.wrap(state);
+    INDArray state = updater().getStateViewArray();
+    return state == null || momentum != null ? Tensor.concat(List.of()) : Nd4jTensors.wrap(state);
   }
 
   @Override
@@ -155,28 +149,20 @@ final class Dl4jModelAdapter implements ModelAdapter {
 
   @Override
   public Optional<Object> hyperparameterVersion() {
-    return Optional.of(HyperparameterSnapshot.of(facade, rule.parameters()));
+    return Optional.of(Dl4jHyperparameterSnapshot.of(facade, rule.parameters()));
   }
 
   @Override
   @SuppressWarnings("try") // A workspace takes effect by being open.
   public void onHyperparametersChanged() {
     // A sharded model needs no rebuild, because each shard has its own updater block.
-    if (!(updater instanceof StatelessUpdater)) {
+    if (!(updater() instanceof HookedUpdater hooked && hooked.hiddenLayers() != null)) {
       try (MemoryWorkspace noWorkspace = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
         hooks.reinstall();
         facade.rebuildUpdater();
         hooks.reinstall();
       }
     }
-  }
-
-  private int iteration() {
-    return BaseOptimizer.getIterationCount(model);
-  }
-
-  int epoch() {
-    return BaseOptimizer.getEpochCount(model);
   }
 
   @Override
@@ -186,12 +172,12 @@ final class Dl4jModelAdapter implements ModelAdapter {
 
   @Override
   public long stepCount() {
-    return iteration();
+    return rule.iteration();
   }
 
   @Override
   public OptionalLong epochCount() {
-    return OptionalLong.of(epoch());
+    return OptionalLong.of(rule.epoch());
   }
 
   @Override
@@ -201,9 +187,9 @@ final class Dl4jModelAdapter implements ModelAdapter {
 
   @Override
   public void prepareGradient() {
-    if (momentumInCompression) {
+    if (momentum != null) {
       requireSameMomentum();
-      rule.normalizeAndRegularize(iteration(), epoch());
+      rule.prepareForMomentum();
     }
   }
 
@@ -218,22 +204,16 @@ final class Dl4jModelAdapter implements ModelAdapter {
   /** Leaves the update in the gradient, which DL4J then subtracts from the weights. */
   @Override
   public void runOptimizer(Round round) {
-    if (momentumInCompression) {
-      rule.multiplyByRates(iteration(), epoch());
+    if (momentum != null) {
+      rule.finishAfterMomentum();
     } else {
-      if (!model.conf().isMiniBatch()) {
-        // With miniBatch(false), the step uses the sum over all examples and not the mean.
-        rule.divide(1 / round.totalWeight());
-      }
-      rule.normalizeAndRegularize(iteration(), epoch());
-      rule.runUpdaters(iteration(), epoch());
+      rule.computeUpdate(round, rule::normalize);
     }
-    rule.decayWeights(iteration(), epoch());
   }
 
   @Override
   public void applyConstraints() {
-    model.applyConstraints(iteration() + 1, epoch());
+    model.applyConstraints(rule.iteration() + 1, rule.epoch());
   }
 
   @Override

@@ -1,190 +1,127 @@
 package io.gradwire.dl4j.internal;
 
+import java.lang.reflect.Field;
 import java.lang.reflect.Method;
+import java.util.Collection;
 import org.deeplearning4j.nn.api.Layer;
 import org.deeplearning4j.nn.api.Model;
-import org.deeplearning4j.nn.gradient.Gradient;
 import org.deeplearning4j.nn.graph.ComputationGraph;
 import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
 import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
 import org.deeplearning4j.nn.updater.MultiLayerUpdater;
 import org.deeplearning4j.nn.updater.graph.ComputationGraphUpdater;
-import org.deeplearning4j.nn.workspace.LayerWorkspaceMgr;
+import org.deeplearning4j.optimize.api.TrainingListener;
 import org.deeplearning4j.util.NetworkUtils;
 import org.jspecify.annotations.Nullable;
+import org.nd4j.common.io.ReflectionUtils;
 import org.nd4j.linalg.api.ndarray.INDArray;
 
 /**
  * One interface to {@code MultiLayerNetwork} and {@code ComputationGraph}, which have the same
- * operations under different names.
+ * operations under different names, and to their private parts.
  */
-sealed interface Dl4jModelFacade {
-  /** Runs in place of DL4J's updater. */
-  interface UpdateHook {
-    void update(Gradient gradient, int batchSize, LayerWorkspaceMgr workspaces);
+record Dl4jModelFacade(Model model) {
+  Dl4jModelFacade {
+    if (!(model instanceof MultiLayerNetwork || model instanceof ComputationGraph)) {
+      throw new IllegalArgumentException(
+          "cannot attach a "
+              + model.getClass().getSimpleName()
+              + "; pass a MultiLayerNetwork or a ComputationGraph");
+    }
   }
 
-  static Dl4jModelFacade of(Model model) {
-    if (model instanceof MultiLayerNetwork multiLayer) {
-      return new MultiLayer(multiLayer);
-    }
-    if (model instanceof ComputationGraph graph) {
-      return new Graph(graph);
-    }
-    throw new IllegalArgumentException(
-        "cannot attach a "
-            + model.getClass().getSimpleName()
-            + "; pass a MultiLayerNetwork or a ComputationGraph");
+  private MultiLayerNetwork network() {
+    return (MultiLayerNetwork) model;
   }
 
-  Model model();
+  private Class<?> modelClass() {
+    return model instanceof ComputationGraph ? ComputationGraph.class : MultiLayerNetwork.class;
+  }
 
-  /** The DL4J class that holds the model's listeners. */
-  Class<?> modelClass();
+  Layer[] layers() {
+    return model instanceof ComputationGraph graph ? graph.getLayers() : network().getLayers();
+  }
 
-  /**
-   * Returns the model's updater. If it has none, creates one if {@code create} is set, and returns
-   * null otherwise.
-   */
-  @Nullable BaseMultiLayerUpdater<?> updater(boolean create);
-
-  /**
-   * Gives the model a new updater with the given state. The updater calls {@code hook}, or is
-   * DL4J's own if that is null.
-   */
-  BaseMultiLayerUpdater<?> installUpdater(@Nullable INDArray state, @Nullable UpdateHook hook);
-
-  /** Creates a {@link StatelessUpdater}, without giving it to the model. */
-  BaseMultiLayerUpdater<?> newStatelessUpdater(UpdateHook hook);
+  /** The model's updater. If it has none, creates one if {@code create} is set, or returns null. */
+  @Nullable BaseMultiLayerUpdater<?> updater(boolean create) {
+    return model instanceof ComputationGraph graph
+        ? graph.getUpdater(create)
+        : (BaseMultiLayerUpdater<?>) network().getUpdater(create);
+  }
 
   /** Sets the model's updater. After null, DL4J creates a new one when it needs one. */
-  void setUpdater(@Nullable BaseMultiLayerUpdater<?> updater);
+  void setUpdater(@Nullable BaseMultiLayerUpdater<?> updater) {
+    if (model instanceof ComputationGraph graph) {
+      graph.setUpdater((ComputationGraphUpdater) updater);
+    } else {
+      network().setUpdater(updater);
+    }
+  }
 
-  void setCounts(int iteration, int epoch);
+  /** Creates DL4J's own updater with the given state, without giving it to the model. */
+  BaseMultiLayerUpdater<?> newUpdater(@Nullable INDArray state) {
+    return model instanceof ComputationGraph graph
+        ? new ComputationGraphUpdater(graph, state)
+        : new MultiLayerUpdater(network(), state);
+  }
 
-  Layer[] layers();
+  void setCounts(int iteration, int epoch) {
+    if (model instanceof ComputationGraph graph) {
+      graph.getConfiguration().setIterationCount(iteration);
+      graph.getConfiguration().setEpochCount(epoch);
+    } else {
+      network().setIterationCount(iteration);
+      network().setEpochCount(epoch);
+    }
+  }
 
   /**
    * Rebuilds the updater as {@code setLearningRate} does. Adjacent parameters with equal settings
    * share an updater block, so a change of settings can reorder the updater's state.
    */
-  default void rebuildUpdater() {
+  void rebuildUpdater() {
     try {
       Method refresh = NetworkUtils.class.getDeclaredMethod("refreshUpdater", modelClass());
       refresh.setAccessible(true);
-      refresh.invoke(null, model());
+      refresh.invoke(null, model);
     } catch (ReflectiveOperationException e) {
-      throw new IllegalStateException("this version of DL4J is not supported; use 1.0.0-M2.1", e);
+      throw unsupportedVersion(e);
     }
   }
 
-  /** The facade of a {@code MultiLayerNetwork}. */
-  record MultiLayer(MultiLayerNetwork model) implements Dl4jModelFacade {
-    @Override
-    public Class<?> modelClass() {
-      return MultiLayerNetwork.class;
-    }
+  /** The collection in the model's private field. */
+  @SuppressWarnings("unchecked")
+  Collection<TrainingListener> listeners() {
+    return (Collection<TrainingListener>) ReflectionUtils.getField(listenersField(), model);
+  }
 
-    @Override
-    public Layer[] layers() {
-      return model.getLayers();
-    }
+  void replaceListeners(Collection<TrainingListener> listeners) {
+    ReflectionUtils.setField(listenersField(), model, listeners);
+    shareWithOptimizer(listeners);
+  }
 
-    @Override
-    public @Nullable BaseMultiLayerUpdater<?> updater(boolean create) {
-      return (BaseMultiLayerUpdater<?>) model.getUpdater(create);
-    }
-
-    @Override
-    public BaseMultiLayerUpdater<?> installUpdater(
-        @Nullable INDArray state, @Nullable UpdateHook hook) {
-      MultiLayerUpdater updater =
-          hook == null
-              ? new MultiLayerUpdater(model, state)
-              : new MultiLayerUpdater(model, state) {
-                @Override
-                public synchronized void update(
-                    Gradient gradient,
-                    int iteration,
-                    int epoch,
-                    int batchSize,
-                    LayerWorkspaceMgr workspaces) {
-                  hook.update(gradient, batchSize, workspaces);
-                }
-              };
-      model.setUpdater(updater);
-      return updater;
-    }
-
-    @Override
-    public void setCounts(int iteration, int epoch) {
-      model.setIterationCount(iteration);
-      model.setEpochCount(epoch);
-    }
-
-    @Override
-    public BaseMultiLayerUpdater<?> newStatelessUpdater(UpdateHook hook) {
-      return new StatelessUpdater.OfMultiLayer(model, hook);
-    }
-
-    @Override
-    public void setUpdater(@Nullable BaseMultiLayerUpdater<?> updater) {
-      model.setUpdater(updater);
+  /**
+   * DL4J's optimizer keeps its own listener collection. A model that has no optimizer yet copies
+   * its own when it creates one.
+   */
+  void shareWithOptimizer(Collection<TrainingListener> listeners) {
+    if (updater(false) != null) {
+      model.getOptimizer().setListeners(listeners);
     }
   }
 
-  /** The facade of a {@code ComputationGraph}. */
-  record Graph(ComputationGraph model) implements Dl4jModelFacade {
-    @Override
-    public Class<?> modelClass() {
-      return ComputationGraph.class;
+  private Field listenersField() {
+    try {
+      Field field = modelClass().getDeclaredField("trainingListeners");
+      field.setAccessible(true);
+      return field;
+    } catch (NoSuchFieldException e) {
+      throw unsupportedVersion(e);
     }
+  }
 
-    @Override
-    public Layer[] layers() {
-      return model.getLayers();
-    }
-
-    @Override
-    public @Nullable BaseMultiLayerUpdater<?> updater(boolean create) {
-      return model.getUpdater(create);
-    }
-
-    @Override
-    public BaseMultiLayerUpdater<?> installUpdater(
-        @Nullable INDArray state, @Nullable UpdateHook hook) {
-      ComputationGraphUpdater updater =
-          hook == null
-              ? new ComputationGraphUpdater(model, state)
-              : new ComputationGraphUpdater(model, state) {
-                @Override
-                public synchronized void update(
-                    Gradient gradient,
-                    int iteration,
-                    int epoch,
-                    int batchSize,
-                    LayerWorkspaceMgr workspaces) {
-                  hook.update(gradient, batchSize, workspaces);
-                }
-              };
-      model.setUpdater(updater);
-      return updater;
-    }
-
-    @Override
-    public void setCounts(int iteration, int epoch) {
-      model.getConfiguration().setIterationCount(iteration);
-      model.getConfiguration().setEpochCount(epoch);
-    }
-
-    @Override
-    public BaseMultiLayerUpdater<?> newStatelessUpdater(UpdateHook hook) {
-      return new StatelessUpdater.OfGraph(model, hook);
-    }
-
-    @Override
-    public void setUpdater(@Nullable BaseMultiLayerUpdater<?> updater) {
-      model.setUpdater((ComputationGraphUpdater) updater);
-    }
+  private static IllegalStateException unsupportedVersion(ReflectiveOperationException cause) {
+    return new IllegalStateException(
+        "this version of DL4J is not supported; use 1.0.0-M2.1", cause);
   }
 }

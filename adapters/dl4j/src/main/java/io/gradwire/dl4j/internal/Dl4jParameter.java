@@ -23,14 +23,16 @@ import org.nd4j.linalg.api.ndarray.INDArray;
 import org.nd4j.linalg.indexing.NDArrayIndex;
 import org.nd4j.linalg.learning.config.IUpdater;
 import org.nd4j.linalg.learning.config.NoOp;
+import org.nd4j.linalg.learning.regularization.Regularization;
 
 /** One parameter array of a DL4J model, with the updater block that it belongs to. */
 record Dl4jParameter(UpdaterBlock block, UpdaterBlock.ParamState state) {
   /** Lists the parameters that are not empty, in the order of the flat arrays. */
   static List<Dl4jParameter> listAll(BaseMultiLayerUpdater<?> updater) {
-    if (updater instanceof StatelessUpdater stateless) {
+    Trainable[] hidden = updater instanceof HookedUpdater hooked ? hooked.hiddenLayers() : null;
+    if (hidden != null) {
       return listWithoutState(
-          stateless.layers(), updater.getNetwork().params(), updater.getFlattenedGradientsView());
+          hidden, updater.getNetwork().params(), updater.getFlattenedGradientsView());
     }
     return updater.getUpdaterBlocks().stream()
         .flatMap(
@@ -106,6 +108,34 @@ record Dl4jParameter(UpdaterBlock block, UpdaterBlock.ParamState state) {
 
   String name() {
     return layer().getConfig().getLayerName() + "." + state.getParamName();
+  }
+
+  INDArray weights() {
+    return state.getParamView();
+  }
+
+  INDArray gradient() {
+    return state.getGradView();
+  }
+
+  /** How many numbers the updater keeps for each weight. */
+  int stateCount() {
+    return isFrozen() ? 0 : (int) updater().stateSize(1);
+  }
+
+  /**
+   * A view of one of those numbers for each weight. A block stores its state as one array: the
+   * first number of all its weights, then the second, and so on.
+   */
+  INDArray updaterState(int index) {
+    long blockLength = (long) block.getParamOffsetEnd() - block.getParamOffsetStart();
+    long offset = (long) state.getParamOffsetStart() - block.getParamOffsetStart();
+    return slice(block.getUpdaterView(), index * blockLength + offset, weights().length());
+  }
+
+  List<Regularization> penalties() {
+    List<Regularization> all = layer().getConfig().getRegularizationByParam(state.getParamName());
+    return all == null || isFrozen() ? List.of() : all;
   }
 
   IUpdater updater() {

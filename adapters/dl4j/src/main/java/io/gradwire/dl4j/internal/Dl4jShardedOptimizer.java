@@ -16,11 +16,11 @@ import java.util.Map;
 import java.util.SortedMap;
 import java.util.TreeMap;
 import java.util.function.Consumer;
+import java.util.stream.IntStream;
 import org.deeplearning4j.nn.api.Model;
 import org.deeplearning4j.nn.conf.GradientNormalization;
 import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
 import org.deeplearning4j.nn.updater.UpdaterBlock;
-import org.deeplearning4j.optimize.solvers.BaseOptimizer;
 import org.jspecify.annotations.Nullable;
 import org.nd4j.linalg.api.buffer.DataType;
 import org.nd4j.linalg.api.ndarray.INDArray;
@@ -33,7 +33,6 @@ final class Dl4jShardedOptimizer implements ShardedOptimizer {
   /** The divisor that DL4J uses in place of a zero norm. */
   private static final double ZERO_NORM_DIVISOR = 1e-5;
 
-  private final Model model;
   private final BaseMultiLayerUpdater<?> updater;
   private final List<Dl4jParameter> fullParameters;
   private final Map<Layout.Part, Integer> indexByPart = new HashMap<>();
@@ -50,10 +49,10 @@ final class Dl4jShardedOptimizer implements ShardedOptimizer {
 
   Dl4jShardedOptimizer(
       Model model, Dl4jModelAdapter adapter, @Nullable BaseMultiLayerUpdater<?> unshardedUpdater) {
-    this.model = model;
+
     updater = adapter.updater();
     fullParameters = adapter.rule().parameters();
-    ShardingChecks.requireShardable(model, fullParameters);
+    Dl4jShardingChecks.requireShardable(model, fullParameters);
     adapter.layout().parts().forEach(part -> indexByPart.put(part, indexByPart.size()));
     unshardedParameters =
         unshardedUpdater == null ? List.of() : Dl4jParameter.listAll(unshardedUpdater);
@@ -64,15 +63,11 @@ final class Dl4jShardedOptimizer implements ShardedOptimizer {
     unshardedParameters = List.of();
   }
 
-  private static int stateTensorCount(Dl4jParameter parameter) {
-    return parameter.isFrozen() ? 0 : (int) parameter.updater().stateSize(1);
-  }
-
   @Override
   public Shard allocate(Layout.Part part, long offset, long length) {
     int index = requireNonNull(indexByPart.get(part));
     Dl4jParameter full = fullParameters.get(index);
-    int count = stateTensorCount(full);
+    int count = full.stateCount();
     Tensor empty = Tensor.concat(List.of());
     if (length == 0) {
       return ShardedOptimizer.shard(part, offset, empty, empty, Collections.nCopies(count, empty));
@@ -80,11 +75,7 @@ final class Dl4jShardedOptimizer implements ShardedOptimizer {
     if (full.isFrozen()) {
       // Frozen weights are never rounded, so the shard can view the model's own.
       return ShardedOptimizer.shard(
-          part,
-          offset,
-          Nd4jTensors.wrap(full.state().getParamView()).slice(offset, length),
-          empty,
-          List.of());
+          part, offset, Nd4jTensors.wrap(full.weights()).slice(offset, length), empty, List.of());
     }
     INDArray weights = Nd4j.create(DataType.FLOAT, length);
     INDArray gradient = Nd4j.create(DataType.FLOAT, length);
@@ -102,40 +93,23 @@ final class Dl4jShardedOptimizer implements ShardedOptimizer {
         part, offset, Nd4jTensors.wrap(weights), Nd4jTensors.wrap(gradient), state);
   }
 
-  /**
-   * An updater block stores its state as one array: the first state value of all its weights, then
-   * the second, and so on.
-   */
   @Override
   public List<Tensor> existingState(Layout.Part part) {
-    int index = requireNonNull(indexByPart.get(part));
-    int count = stateTensorCount(fullParameters.get(index));
-    if (unshardedParameters.isEmpty() || count == 0) {
+    if (unshardedParameters.isEmpty()) {
       return List.of();
     }
-    UpdaterBlock block = unshardedParameters.get(index).block();
-    long offset = part.offset() - block.getParamOffsetStart();
-    return Nd4jTensors.wrap(block.getUpdaterView()).split(count).stream()
-        .map(all -> all.slice(offset, part.length()))
+    Dl4jParameter parameter = unshardedParameters.get(requireNonNull(indexByPart.get(part)));
+    return IntStream.range(0, parameter.stateCount())
+        .mapToObj(index -> Nd4jTensors.wrap(parameter.updaterState(index)))
         .toList();
   }
 
   @Override
   public void update(Round round, Consumer<Tensor> sum) {
-    int iteration = BaseOptimizer.getIterationCount(model);
-    int epoch = BaseOptimizer.getEpochCount(model);
     shards.values().forEach(Dl4jShardedOptimizer::syncUpdater);
     rule = rule == null ? new Dl4jUpdateRule(updater, List.copyOf(shards.values())) : rule;
-    if (!model.conf().isMiniBatch()) {
-      rule.divide(1 / round.totalWeight());
-    }
-    normalize(sum);
-    rule.applyL1L2(iteration, epoch);
-    rule.runUpdaters(iteration, epoch);
-    rule.decayWeights(iteration, epoch);
-    shards
-        .values()
-        .forEach(shard -> shard.state().getParamView().subi(shard.state().getGradView()));
+    rule.computeUpdate(round, () -> normalize(sum));
+    shards.values().forEach(shard -> shard.weights().subi(shard.gradient()));
   }
 
   /**
@@ -199,7 +173,7 @@ final class Dl4jShardedOptimizer implements ShardedOptimizer {
         (index, shard) -> {
           if (normIndexes[index] >= 0) {
             squares[normIndexes[index]] +=
-                (float) Math.pow(shard.state().getGradView().norm2Number().doubleValue(), 2);
+                (float) Math.pow(shard.gradient().norm2Number().doubleValue(), 2);
           }
         });
     if (Arrays.stream(normIndexes).anyMatch(index -> index >= 0)) {
@@ -207,7 +181,7 @@ final class Dl4jShardedOptimizer implements ShardedOptimizer {
     }
     shards.forEach(
         (index, shard) -> {
-          INDArray gradient = shard.state().getGradView();
+          INDArray gradient = shard.gradient();
           double limit = shard.layer().getConfig().getGradientNormalizationThreshold();
           double norm = normIndexes[index] < 0 ? 0 : Math.sqrt(squares[normIndexes[index]]);
           switch (normalization(shard)) {

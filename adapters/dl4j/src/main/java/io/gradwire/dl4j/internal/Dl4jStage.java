@@ -55,10 +55,10 @@ public final class Dl4jStage implements PipelineStage<INDArray>, Dl4jModelAdapte
 
   private final MultiLayerNetwork fullNetwork;
   private final StageCoordinates coordinates;
-  private final StagePartitioner partitioner;
+  private final Dl4jStagePartitioner partitioner;
   private final MultiLayerNetwork stageNetwork;
   private final Dl4jModelAdapter adapter;
-  private final StageLayerRunner layerRunner;
+  private final Dl4jLayerRunner layerRunner;
 
   /** The gradient summed over the batch's examples so far. */
   private final INDArray gradientSum;
@@ -77,12 +77,12 @@ public final class Dl4jStage implements PipelineStage<INDArray>, Dl4jModelAdapte
       int[] firstLayers) {
     this.fullNetwork = fullNetwork;
     this.coordinates = coordinates;
-    partitioner = new StagePartitioner(fullNetwork, coordinates.stages(), firstLayers);
+    partitioner = new Dl4jStagePartitioner(fullNetwork, coordinates.stages(), firstLayers);
     stageNetwork = partitioner.buildStageNetwork(coordinates.stage());
-    Dl4jModelFacade facade = new Dl4jModelFacade.MultiLayer(stageNetwork);
+    Dl4jModelFacade facade = new Dl4jModelFacade(stageNetwork);
     adapter = new Dl4jModelAdapter(facade, requireNonNull(facade.updater(true)), gradients, this);
-    Dl4jHooks.requireMiniBatch(stageNetwork, gradients);
-    layerRunner = new StageLayerRunner(stageNetwork, partitioner.firstLayer(coordinates.stage()));
+
+    layerRunner = new Dl4jLayerRunner(stageNetwork, partitioner.firstLayer(coordinates.stage()));
     gradientSum = adapter.flatGradient().ulike();
     firstStep = adapter.stepCount();
     assembledStep = firstStep;
@@ -189,13 +189,13 @@ public final class Dl4jStage implements PipelineStage<INDArray>, Dl4jModelAdapte
           adapter.applyPendingUpdate();
           return openReplica;
         });
-    adapter.setCounts(openReplica.step(), adapter.epoch());
+    adapter.setCounts(openReplica.step(), adapter.rule().epoch());
   }
 
   @Override
   public void endEpoch() {
     requireNonNull(replica).endEpoch();
-    adapter.setCounts(adapter.stepCount(), adapter.epoch() + 1L);
+    adapter.setCounts(adapter.stepCount(), adapter.rule().epoch() + 1L);
   }
 
   @Override
@@ -204,7 +204,7 @@ public final class Dl4jStage implements PipelineStage<INDArray>, Dl4jModelAdapte
       share.accept(Nd4jTensors.wrap(partitioner.weights(stage)), stage);
     }
     assembledStep = adapter.stepCount();
-    new Dl4jModelFacade.MultiLayer(fullNetwork)
+    new Dl4jModelFacade(fullNetwork)
         .setCounts(stageNetwork.getIterationCount(), stageNetwork.getEpochCount());
   }
 
@@ -226,7 +226,7 @@ public final class Dl4jStage implements PipelineStage<INDArray>, Dl4jModelAdapte
           coordinates);
     }
     if (adapter.stepCount() != firstStep) {
-      Dl4jModelFacade facade = new Dl4jModelFacade.MultiLayer(fullNetwork);
+      Dl4jModelFacade facade = new Dl4jModelFacade(fullNetwork);
       facade.setCounts(stageNetwork.getIterationCount(), stageNetwork.getEpochCount());
       // The updater's state dates from before the pipeline's steps.
       facade.setUpdater(null);
@@ -334,7 +334,7 @@ public final class Dl4jStage implements PipelineStage<INDArray>, Dl4jModelAdapte
       for (Dl4jParameter parameter : adapter.rule().parameters()) {
         if (!parameter.isSummedOverBatch()) {
           // A statistic's change is already a mean, so weight it by the number of examples.
-          parameter.state().getGradView().muli(batch.count());
+          parameter.gradient().muli(batch.count());
         }
       }
       return gradientSum.addi(adapter.flatGradient());

@@ -1,5 +1,6 @@
 package io.gradwire.dl4j.internal;
 
+import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.training.adapter.SgdMomentum;
 import java.util.IdentityHashMap;
@@ -11,6 +12,7 @@ import org.deeplearning4j.nn.gradient.DefaultGradient;
 import org.deeplearning4j.nn.gradient.Gradient;
 import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
 import org.deeplearning4j.nn.updater.UpdaterBlock;
+import org.deeplearning4j.optimize.solvers.BaseOptimizer;
 import org.nd4j.linalg.api.ndarray.INDArray;
 import org.nd4j.linalg.learning.config.IUpdater;
 import org.nd4j.linalg.learning.config.Nesterovs;
@@ -47,9 +49,25 @@ final class Dl4jUpdateRule {
       if (!parameter.isFrozen()) {
         layerGradients
             .computeIfAbsent(parameter.layer(), layer -> new DefaultGradient())
-            .setGradientFor(parameter.state().getParamName(), parameter.state().getGradView());
+            .setGradientFor(parameter.state().getParamName(), parameter.gradient());
       }
     }
+  }
+
+  BaseMultiLayerUpdater<?> updater() {
+    return updater;
+  }
+
+  int iteration() {
+    return BaseOptimizer.getIterationCount(updater.getNetwork());
+  }
+
+  int epoch() {
+    return BaseOptimizer.getEpochCount(updater.getNetwork());
+  }
+
+  private boolean isMiniBatch() {
+    return updater.getNetwork().conf().isMiniBatch();
   }
 
   List<Dl4jParameter> parameters() {
@@ -82,6 +100,10 @@ final class Dl4jUpdateRule {
       throw SgdMomentum.unsupportedOptimizer(
           compression, String.join(" and ", found.values()) + " have different momenta");
     }
+    if (!isMiniBatch()) {
+      throw SgdMomentum.unsupportedOptimizer(
+          compression, "miniBatch(false) makes the step depend on the others' batches");
+    }
     return found.keySet().stream().findAny().orElse(SgdMomentum.NONE);
   }
 
@@ -89,22 +111,46 @@ final class Dl4jUpdateRule {
   void divide(double examples) {
     for (Dl4jParameter parameter : parameters) {
       if (parameter.isSummedOverBatch()) {
-        parameter.state().getGradView().divi(examples);
+        parameter.gradient().divi(examples);
       }
     }
   }
 
-  void normalizeAndRegularize(int iteration, int epoch) {
-    layerGradients.forEach((layer, gradient) -> updater.preApply(layer, gradient, iteration));
-    applyL1L2(iteration, epoch);
+  /** Turns the reduced gradient into the update. */
+  void computeUpdate(Round round, Runnable normalization) {
+    if (!isMiniBatch()) {
+      // With miniBatch(false), the step uses the sum over all examples and not the mean.
+      divide(1 / round.totalWeight());
+    }
+    normalization.run();
+    regularize(Regularization.ApplyStep.BEFORE_UPDATER);
+    runUpdaters();
+    regularize(Regularization.ApplyStep.POST_UPDATER);
   }
 
-  void applyL1L2(int iteration, int epoch) {
-    regularize(Regularization.ApplyStep.BEFORE_UPDATER, iteration, epoch);
+  /** The phases before a reduction that applies the momentum. */
+  void prepareForMomentum() {
+    normalize();
+    regularize(Regularization.ApplyStep.BEFORE_UPDATER);
+  }
+
+  /** The phases after a reduction that has applied the momentum. */
+  void finishAfterMomentum() {
+    for (Dl4jParameter parameter : parameters) {
+      if (parameter.isOptimized()) {
+        parameter.gradient().muli(parameter.learningRate(iteration(), epoch()));
+      }
+    }
+    regularize(Regularization.ApplyStep.POST_UPDATER);
+  }
+
+  /** DL4J's own gradient normalization, which needs whole parameters. */
+  void normalize() {
+    layerGradients.forEach((layer, gradient) -> updater.preApply(layer, gradient, iteration()));
   }
 
   @SuppressWarnings("ReferenceEquality") // A block's equals compares its arrays.
-  void runUpdaters(int iteration, int epoch) {
+  private void runUpdaters() {
     UpdaterBlock last = null;
     for (Dl4jParameter parameter : parameters) {
       UpdaterBlock block = parameter.block();
@@ -112,38 +158,20 @@ final class Dl4jUpdateRule {
         INDArray gradient = block.getGradientView();
         block
             .getGradientUpdater()
-            .applyUpdater(gradient.reshape(gradient.length()), iteration, epoch);
+            .applyUpdater(gradient.reshape(gradient.length()), iteration(), epoch());
       }
       last = block;
     }
   }
 
-  void multiplyByRates(int iteration, int epoch) {
+  private void regularize(Regularization.ApplyStep step) {
+    int iteration = iteration();
+    int epoch = epoch();
     for (Dl4jParameter parameter : parameters) {
-      if (parameter.isOptimized()) {
-        parameter.state().getGradView().muli(parameter.learningRate(iteration, epoch));
-      }
-    }
-  }
-
-  void decayWeights(int iteration, int epoch) {
-    regularize(Regularization.ApplyStep.POST_UPDATER, iteration, epoch);
-  }
-
-  private void regularize(Regularization.ApplyStep step, int iteration, int epoch) {
-    for (Dl4jParameter parameter : parameters) {
-      UpdaterBlock.ParamState state = parameter.state();
-      List<Regularization> rules =
-          parameter.layer().getConfig().getRegularizationByParam(state.getParamName());
-      for (Regularization rule :
-          rules == null || parameter.isFrozen() ? List.<Regularization>of() : rules) {
-        if (rule.applyStep() == step) {
-          rule.apply(
-              state.getParamView(),
-              state.getGradView(),
-              parameter.learningRate(iteration, epoch),
-              iteration,
-              epoch);
+      for (Regularization penalty : parameter.penalties()) {
+        if (penalty.applyStep() == step) {
+          double rate = parameter.learningRate(iteration, epoch);
+          penalty.apply(parameter.weights(), parameter.gradient(), rate, iteration, epoch);
         }
       }
     }

@@ -17,9 +17,9 @@ import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.server.internal.wire.PushMetadata;
 import io.gradwire.training.adapter.ModelAdapter;
 import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
-import io.gradwire.training.internal.modelstate.LocalRound;
 import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.modelstate.ReplicaCheckpoint;
+import io.gradwire.training.internal.modelstate.SyntheticRound;
 import io.gradwire.training.internal.replica.SyncStrategy;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
@@ -141,7 +141,7 @@ final class AsyncStrategy implements SyncStrategy {
     // A non-finite or huge gradient bypasses the optimizer and is pushed as it is. The servers
     // leave it out, and report that in the result.
     if (model.isGradientWithin(SUBTRACT.maxPushed())) {
-      model.apply(LocalRound.of(serverModel.rank(), examples));
+      model.apply(SyntheticRound.ofLocalStep(serverModel.rank(), examples));
       kernels.sum(
           List.of(pulledWeights, adapter.weights()), SumCoefficients.firstPlus(-1), pulledWeights);
       update = pulledWeights;

@@ -64,17 +64,13 @@ public record CheckpointFile(CheckpointId id, int rank) {
 
   /** The name of another file that the same rank writes for the same checkpoint. */
   public String name(String ending) {
-    RunAttempt attempt = id.attempt();
     return String.format(
         Locale.ROOT,
         "step-%09d%s.of-%d%s.%s",
         id.step(),
         isSeal() ? "" : ".rank-" + rank,
         id.members(),
-        attempt.isKnown()
-            ? String.format(
-                Locale.ROOT, ".run-%08x-%d-%08x", attempt.run(), attempt.number(), attempt.nonce())
-            : "",
+        id.attempt().isKnown() ? "." + id.attempt().label() : "",
         ending);
   }
 

@@ -92,20 +92,15 @@ public final class CheckpointFolderLocks {
     this.maxWait = maxWait;
   }
 
-  private static String nameOf(RunAttempt attempt) {
-    return String.format(
-        Locale.ROOT, "run-%08x-%d-%08x", attempt.run(), attempt.number(), attempt.nonce());
-  }
-
   /** Locks that are named after these attempts are this job's. */
   public synchronized void addOwn(Collection<RunAttempt> attempts) {
-    attempts.forEach(attempt -> ownNames.add(nameOf(attempt)));
+    attempts.forEach(attempt -> ownNames.add(attempt.label()));
   }
 
   /** Names the locks after the attempt, which is all that a later joiner will know. */
   public synchronized void setAttempt(RunAttempt attempt) {
-    if (!name.equals(nameOf(attempt))) {
-      name = nameOf(attempt);
+    if (!name.equals(attempt.label())) {
+      name = attempt.label();
       ownNames.add(name);
       List.copyOf(held.keySet()).forEach(this::lockUnchecked);
     }

@@ -1,5 +1,7 @@
 package io.gradwire.training.internal.checkpoint;
 
+import java.util.Locale;
+
 /**
  * One stretch of a training run, from its start or a resume until its workers stop. <i>Legacy
  * files</i> are the checkpoints of the first release, whose names identify no run.
@@ -13,6 +15,11 @@ package io.gradwire.training.internal.checkpoint;
 public record RunAttempt(int run, int number, int nonce) {
   /** The attempt of legacy files, which do not record who wrote them. */
   public static final RunAttempt UNKNOWN = new RunAttempt(0, 0, 0);
+
+  /** How file names identify this attempt. */
+  String label() {
+    return String.format(Locale.ROOT, "run-%08x-%d-%08x", run, number, nonce);
+  }
 
   public boolean isKnown() {
     return number > 0;

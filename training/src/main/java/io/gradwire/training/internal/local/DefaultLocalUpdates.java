@@ -91,7 +91,7 @@ public final class DefaultLocalUpdates implements LocalUpdates {
     if (!due) {
       // An exchange checks the weights itself. One step from NaN would corrupt the caller's
       // optimizer.
-      localSgd.workerWeights().revertIfNonFinite();
+      localSgd.workerWeights.revertIfNonFinite();
     }
     localSgd.onStep(examples, due);
   }
@@ -118,7 +118,7 @@ public final class DefaultLocalUpdates implements LocalUpdates {
   @Override
   public void save(Path folder) {
     requireOpen();
-    localSgd.save(folder, this::finish);
+    localSgd.save(folder);
   }
 
   @Override

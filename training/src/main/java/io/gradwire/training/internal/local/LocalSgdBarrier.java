@@ -5,7 +5,7 @@ import io.gradwire.Round;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.training.internal.agreement.ReplicaGroup;
-import io.gradwire.training.internal.local.BarrierMessage.FrozenOrigin;
+import io.gradwire.training.internal.local.LocalSgdBarrierMessage.FrozenOrigin;
 import io.gradwire.training.internal.modelstate.ModelState;
 import java.util.Locale;
 import java.util.Optional;
@@ -108,10 +108,10 @@ final class LocalSgdBarrier {
 
   /** Waits for all workers. Returns whether the group ends an epoch. */
   boolean await(boolean endsEpoch) {
-    SortedMap<Integer, BarrierMessage> messages;
+    SortedMap<Integer, LocalSgdBarrierMessage> messages;
     do {
       messages = gather(endsEpoch);
-    } while (!BarrierMessage.frozenSource(messages).map(this::copyFrozen).orElse(true));
+    } while (!LocalSgdBarrierMessage.frozenSource(messages).map(this::copyFrozen).orElse(true));
     messages.forEach(
         (rank, message) -> {
           if (rank != world.rank()) {
@@ -122,21 +122,22 @@ final class LocalSgdBarrier {
     hadJoiner = false;
     othersSaving =
         messages.values().stream().anyMatch(message -> message.saving() && !message.justJoined());
-    return BarrierMessage.endsEpoch(messages.values());
+    return LocalSgdBarrierMessage.endsEpoch(messages.values());
   }
 
-  private SortedMap<Integer, BarrierMessage> gather(boolean endsEpoch) {
+  private SortedMap<Integer, LocalSgdBarrierMessage> gather(boolean endsEpoch) {
     long checksum = workerWeights.copyFrozenToShared();
     FrozenOrigin unchanged =
         joinedSinceLastSync ? FrozenOrigin.FROM_SNAPSHOT : FrozenOrigin.FROM_LAST_SYNC;
     FrozenOrigin frozen =
         workerWeights.isFrozenChanged(checksum) ? FrozenOrigin.CHANGED : unchanged;
-    BarrierMessage message =
-        new BarrierMessage(endsEpoch, saving, joinedDuringSync, model.step(), checksum, frozen);
-    SortedMap<Integer, BarrierMessage> messages = new TreeMap<>();
+    LocalSgdBarrierMessage message =
+        new LocalSgdBarrierMessage(
+            endsEpoch, saving, joinedDuringSync, model.step(), checksum, frozen);
+    SortedMap<Integer, LocalSgdBarrierMessage> messages = new TreeMap<>();
     world
         .gather(CallSignature.of("sync"), state::addChecksum, message.encode())
-        .forEach((rank, bytes) -> messages.put(rank, BarrierMessage.decode(bytes)));
+        .forEach((rank, bytes) -> messages.put(rank, LocalSgdBarrierMessage.decode(bytes)));
     adoptGroupState.run();
     return messages;
   }

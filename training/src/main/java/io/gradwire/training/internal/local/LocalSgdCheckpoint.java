@@ -1,66 +1,46 @@
 package io.gradwire.training.internal.local;
 
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
-import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
 import io.gradwire.training.internal.agreement.ReplicaGroup;
 import io.gradwire.training.internal.agreement.TensorDigests;
-import io.gradwire.training.internal.checkpoint.CheckpointContents;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.modelstate.ReducerResiduals;
 import io.gradwire.training.internal.modelstate.ReplicaCheckpoint;
 import java.nio.ByteBuffer;
-import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.SortedMap;
-import java.util.function.Consumer;
 
 /**
  * The checkpoint contents under local updates. To a full replica's entries it adds the shared
  * weights in fp32, the outer momentum, and the residuals. Those residuals are changes of weights,
  * so they are stored under a prefix where no gradient reducer will load them.
  */
-final class LocalSgdCheckpoint implements CheckpointContents {
+final class LocalSgdCheckpoint extends ReplicaCheckpoint {
 
   private static final String PREFIX = "local/";
 
-  private final ReplicaGroup group;
   private final OuterOptimizer outerOptimizer;
-  private final ModelState model;
-  private final ReplicaCheckpoint fullCheckpoint;
 
   LocalSgdCheckpoint(
       GroupCommunicator world,
       GroupGradientReducer reducer,
       OuterOptimizer outerOptimizer,
       ModelState model) {
+    super(
+        ReplicaGroup.of(world),
+        model,
+        new ReducerResiduals(world, reducer, PREFIX, outerOptimizer::save),
+        Commonality.SAME_WEIGHTS);
     this.outerOptimizer = outerOptimizer;
-    this.model = model;
-    group = ReplicaGroup.of(world);
-    fullCheckpoint =
-        new ReplicaCheckpoint(
-            group,
-            model,
-            new ReducerResiduals(world, reducer, PREFIX, outerOptimizer::save),
-            ReplicaCheckpoint.Commonality.SAME_WEIGHTS);
-  }
-
-  @Override
-  public String kind() {
-    return fullCheckpoint.kind();
-  }
-
-  @Override
-  public boolean write(Path file, Consumer<CheckpointWriter> header) {
-    return fullCheckpoint.write(file, header);
   }
 
   @Override
   public void requireCompatible(CheckpointFile file, CheckpointEntryReader in) {
-    fullCheckpoint.requireCompatible(file, in);
+    super.requireCompatible(file, in);
     if (OuterOptimizer.isIn(in)) {
       outerOptimizer.requireCompatible(in);
     }
@@ -68,7 +48,7 @@ final class LocalSgdCheckpoint implements CheckpointContents {
 
   @Override
   public void load(Selection selection) {
-    fullCheckpoint.load(selection);
+    super.load(selection);
     outerOptimizer.startFrom(model.weights());
     CheckpointEntryReader anyFile = selection.anyFile();
     boolean saved = anyFile != null && OuterOptimizer.isIn(anyFile);

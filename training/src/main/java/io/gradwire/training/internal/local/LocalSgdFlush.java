@@ -7,17 +7,16 @@ import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
-import io.gradwire.training.internal.modelstate.CombinedRound;
+import io.gradwire.training.internal.modelstate.SyntheticRound;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
 import java.util.SortedMap;
 import java.util.TreeMap;
-import java.util.function.DoubleSupplier;
 
 /**
  * Merges the workers' unsent progress into the shared weights of local updates. One round gathers
- * their {@link ProgressSketch}es, and further rounds send a byte for each weight.
+ * their {@link WeightChangeSketch}es, and further rounds send a byte for each weight.
  *
  * @param adoptGroupState adopts the group's state after a call in which this worker may have joined
  */
@@ -31,35 +30,40 @@ record LocalSgdFlush(
   /**
    * Runs the flush. Returns empty if no worker had anything to send.
    *
-   * @param examples gives this worker's examples since the last flush, which drop to 0 if it
-   *     rejoins
+   * @param othersStepped whether other workers have exchanged since this one last did
    */
-  Optional<Round> run(DoubleSupplier examples) {
+  Optional<Round> run(boolean othersStepped) {
+    workerWeights.revertIfNonFinite();
+    if (othersStepped) {
+      // Otherwise the flush would undo a part of the rounds that the others made meanwhile.
+      workerWeights.rebase(1);
+    }
     while (true) {
-      SortedMap<Integer, ProgressSketch> sketches = gatherSketches(examples.getAsDouble());
+      SortedMap<Integer, WeightChangeSketch> sketches = gatherSketches();
       if (sketches.isEmpty() || reducer.flushSlices().isEmpty()) {
         return Optional.empty();
       }
       int rank = world.rank();
       boolean sends =
           sketches.containsKey(rank)
-              && ProgressSketch.representative(sketches, world.leader()).orElse(rank) == rank;
-      Optional<Round> rounds = send(() -> sends ? examples.getAsDouble() : 0);
+              && WeightChangeSketch.representative(sketches, world.leader()).orElse(rank) == rank;
+      Optional<Round> rounds = send(sends);
       if (rounds.isPresent()) {
+        workerWeights.onFlushed();
         return rounds;
       }
     }
   }
 
   /** Returns empty if all senders have been lost. The survivors still have their own weights. */
-  private Optional<Round> send(DoubleSupplier weight) {
+  private Optional<Round> send(boolean sends) {
     List<Round> rounds = new ArrayList<>();
     for (FlushRounds.Slice slice : reducer.flushSlices()) {
+      // The examples drop to 0 if this worker rejoins.
+      double weight = sends ? workerWeights.unflushedExamples() : 0;
       Round round =
           reducer.flush(
-              slice,
-              outerOptimizer.change(),
-              Math.min(weight.getAsDouble(), RoundContribution.MAX_WEIGHT));
+              slice, outerOptimizer.change(), Math.min(weight, RoundContribution.MAX_WEIGHT));
       outerOptimizer.applyFlush(slice);
       adoptGroupState.run();
       if (round.contributors().isEmpty()) {
@@ -67,21 +71,22 @@ record LocalSgdFlush(
       }
       rounds.add(round);
     }
-    return Optional.of(new CombinedRound(rounds));
+    return Optional.of(SyntheticRound.combine(rounds));
   }
 
   /** Also leaves this worker's progress, if it has any, in {@link OuterOptimizer#change}. */
-  private SortedMap<Integer, ProgressSketch> gatherSketches(double examples) {
-    ProgressSketch sketch = ProgressSketch.NONE;
+  private SortedMap<Integer, WeightChangeSketch> gatherSketches() {
+    double examples = workerWeights.unflushedExamples();
+    WeightChangeSketch sketch = WeightChangeSketch.NONE;
     if (examples > 0) {
       Tensor currentWeights = workerWeights.read();
       outerOptimizer.prepareFlush(currentWeights);
       sketch = outerOptimizer.sketch(currentWeights, examples);
     }
-    SortedMap<Integer, ProgressSketch> sketches = new TreeMap<>();
+    SortedMap<Integer, WeightChangeSketch> sketches = new TreeMap<>();
     world
         .gather(CallSignature.of("flush"), sketch.encode())
-        .forEach((rank, bytes) -> sketches.put(rank, ProgressSketch.decode(bytes)));
+        .forEach((rank, bytes) -> sketches.put(rank, WeightChangeSketch.decode(bytes)));
     sketches.values().removeIf(each -> each.examples() == 0);
     adoptGroupState.run();
     return sketches;

@@ -2,49 +2,42 @@ package io.gradwire.training.internal.local;
 
 import io.gradwire.GradwireException;
 import io.gradwire.MismatchException;
-import io.gradwire.Round;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.internal.call.NonFiniteCounter;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.LeftOnMismatchException;
 import io.gradwire.internal.group.GroupCommunicator;
-import io.gradwire.training.internal.modelstate.LocalRound;
 import io.gradwire.training.internal.modelstate.ModelState;
+import io.gradwire.training.internal.modelstate.SyntheticRound;
 import io.gradwire.training.internal.replica.SyncStrategy;
-import java.nio.file.Path;
-import java.time.Duration;
 import java.util.Locale;
-import java.util.Optional;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * The strategy of local updates. It runs the adapter's optimizer on this worker's own gradients,
  * and has {@link LocalSgd} exchange the changes of the weights.
  */
-public final class LocalSgdStrategy implements SyncStrategy {
+public final class LocalSgdStrategy extends LocalSgd implements SyncStrategy {
+  private static final Logger LOG = LoggerFactory.getLogger(LocalSgdStrategy.class);
 
-  private final GroupCommunicator world;
-
-  private final ModelState model;
-  private final LocalSgd localSgd;
   private int nonFiniteStreak;
 
   public LocalSgdStrategy(GroupCommunicator world, ModelState model, LocalSgdSpec spec) {
-    this.world = world;
-    this.model = model;
-    localSgd = new LocalSgd(world, "model", spec, model);
+    super(world, "model", spec, model);
   }
 
   @Override
   public void beginBatch() {
-    localSgd.adoptGroupState();
-    localSgd.workerWeights().requireUnmodified();
+    adoptGroupState();
+    workerWeights.requireUnmodified();
     model.beginLocalBatch();
   }
 
   @Override
   public void step(double examples) {
-    step(examples, localSgd.isExchangeDue(), false);
+    step(examples, isExchangeDue(), false);
   }
 
   /**
@@ -58,17 +51,17 @@ public final class LocalSgdStrategy implements SyncStrategy {
       model.skipStep();
       if (!due) {
         // Non-finite weights may be the cause. An exchange checks them itself.
-        localSgd.workerWeights().revertIfNonFinite();
+        workerWeights.revertIfNonFinite();
       }
     } else if (due || outsideBatch) {
-      model.apply(LocalRound.of(world.rank(), examples));
+      model.apply(SyntheticRound.ofLocalStep(world.rank(), examples));
     } else {
-      model.finishStep(LocalRound.of(world.rank(), examples));
+      model.finishStep(SyntheticRound.ofLocalStep(world.rank(), examples));
     }
     if (!usable || due || outsideBatch) {
       model.clearGradient();
     }
-    localSgd.onStep(examples, due);
+    onStep(examples, due);
     if (!outsideBatch) {
       // The framework calls its listeners next, and only then increments its step.
       model.adapter().setCounts(Math.max(0, model.step() - 1), model.frameworkEpoch());
@@ -86,38 +79,13 @@ public final class LocalSgdStrategy implements SyncStrategy {
 
   @Override
   public void sync(boolean endsEpoch) {
-    localSgd.adoptGroupState();
+    adoptGroupState();
     model.beginLocalBatch();
     double examples = model.mergeAccumulated(0);
     if (examples > 0) {
       step(examples, false, true);
     }
-    localSgd.sync(endsEpoch);
-  }
-
-  @Override
-  public Optional<Duration> timeWaited() {
-    return localSgd.timeWaited();
-  }
-
-  @Override
-  public Optional<Round> lastRound() {
-    return localSgd.lastRound();
-  }
-
-  @Override
-  public void adoptGroupState() {
-    localSgd.adoptGroupState();
-  }
-
-  @Override
-  public void save(Path folder) {
-    localSgd.save(folder, () -> sync(false));
-  }
-
-  @Override
-  public boolean load(Path folder, boolean resumes) {
-    return localSgd.load(folder, resumes);
+    super.sync(endsEpoch);
   }
 
   /**
@@ -127,7 +95,7 @@ public final class LocalSgdStrategy implements SyncStrategy {
   private void requireEqualWeights() {
     CallSignature closing = SyncStrategy.closingCall(world.settings());
     try {
-      world.gather(model.addChecksum(closing, localSgd.workerWeights().checksum()), new byte[0]);
+      world.gather(model.addChecksum(closing, workerWeights.checksum()), new byte[0]);
     } catch (GradwireException | LeftOnMismatchException e) {
       throw new MismatchException(
           "the weights changed outside the group's steps, and not alike on all ranks; make such"
@@ -137,19 +105,37 @@ public final class LocalSgdStrategy implements SyncStrategy {
     }
   }
 
-  @Override
-  public void syncOnClose() {
-    if ((!localSgd.isSynced() || model.batches() > 0) && localSgd.areAllClosing()) {
-      sync(false);
-    } else if (world.isIntact()
-        && !world.view().isJoining()
-        && localSgd.workerWeights().isModified()) {
-      requireEqualWeights();
+  /**
+   * Returns whether all ranks are closing. Unlike a sync, this does not wait for ranks that still
+   * have batches, because an exception may be leaving the try block that closes the replica.
+   */
+  private boolean areAllClosing() {
+    awaitExchange();
+    if (!world.isIntact()) {
+      return false;
+    }
+    adoptGroupState();
+    if (world.view().isJoining()) {
+      return false;
+    }
+    try {
+      world.gather(SyncStrategy.closingCall(world.settings()), new byte[0]);
+      return true;
+    } catch (LeftOnMismatchException e) {
+      LOG.warn(
+          "Rank {} has closed its replica while the others train, and so has left the group; it"
+              + " keeps its own weights",
+          world.rank());
+      return false;
     }
   }
 
   @Override
-  public void close() {
-    localSgd.close();
+  public void syncOnClose() {
+    if (!isSynced() && areAllClosing()) {
+      sync(false);
+    } else if (world.isIntact() && !world.view().isJoining() && workerWeights.isModified()) {
+      requireEqualWeights();
+    }
   }
 }

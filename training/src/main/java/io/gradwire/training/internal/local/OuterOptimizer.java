@@ -32,7 +32,8 @@ import org.jspecify.annotations.Nullable;
  * steps. One thread at a time may call.
  *
  * <p>Under top-k, much of what a worker has learned is only in its x. So before the workers adopt
- * w, a <i>flush</i> sets w to the mean of their x, or to one of them: see {@link ProgressSketch}.
+ * w, a <i>flush</i> sets w to the mean of their x, or to one of them: see {@link
+ * WeightChangeSketch}.
  */
 public final class OuterOptimizer {
 
@@ -47,8 +48,8 @@ public final class OuterOptimizer {
 
   private final Kernels kernels;
   private final List<PartGroup> groups;
-  private final PartView trained;
-  private final PartView unfrozen;
+  final PartView trained;
+  final PartView unfrozen;
   private final PartView frozen;
   private final float keep;
   private final Tensor shared;
@@ -169,8 +170,8 @@ public final class OuterOptimizer {
   }
 
   /** Sketches the difference that {@link #prepareFlush} has computed. */
-  public ProgressSketch sketch(Tensor workerWeights, double examples) {
-    return ProgressSketch.of(
+  public WeightChangeSketch sketch(Tensor workerWeights, double examples) {
+    return WeightChangeSketch.of(
         examples, kernels.sumOfSquares(trained.view(workerWeights)), trained.view(change));
   }
 

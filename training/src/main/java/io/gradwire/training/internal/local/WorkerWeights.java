@@ -1,13 +1,12 @@
 package io.gradwire.training.internal.local;
 
-import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.internal.group.GroupGradientReducer;
 import io.gradwire.training.adapter.ModelAdapter;
 import java.util.Locale;
+import java.util.Optional;
 import java.util.OptionalLong;
-import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -23,8 +22,15 @@ final class WorkerWeights {
   private final ModelAdapter adapter;
   private final Kernels kernels;
   private final OuterOptimizer outerOptimizer;
-  private final PartView trained;
-  private final PartView unfrozen;
+  private final GroupGradientReducer reducer;
+
+  /**
+   * The examples since the worker last adopted the shared weights. They are its weight in a flush.
+   */
+  private double unflushedExamples;
+
+  /** Whether an exchange has put the residual into these weights since then. */
+  private boolean includeResidual;
 
   /** The trained parts' checksum at the last sync. It is cleared when a step begins. */
   private OptionalLong watchedChecksum = OptionalLong.empty();
@@ -32,15 +38,17 @@ final class WorkerWeights {
   /** The frozen parts' checksum when they last matched the group's. */
   private long frozenChecksum;
 
-  WorkerWeights(int rank, ModelAdapter adapter, Kernels kernels, OuterOptimizer outerOptimizer) {
+  WorkerWeights(
+      int rank,
+      ModelAdapter adapter,
+      Kernels kernels,
+      OuterOptimizer outerOptimizer,
+      GroupGradientReducer reducer) {
     this.rank = rank;
     this.adapter = adapter;
     this.kernels = kernels;
     this.outerOptimizer = outerOptimizer;
-    trained = PartView.of(adapter.layout(), Layout.Kind.COMPRESSED, Layout.Kind.DENSE);
-    unfrozen =
-        PartView.of(
-            adapter.layout(), Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC);
+    this.reducer = reducer;
   }
 
   /** The model's current weights. */
@@ -67,12 +75,46 @@ final class WorkerWeights {
     outerOptimizer.setBaseline(adapter.weights());
     frozenChecksum = kernels.crc32c(outerOptimizer.frozen());
     watchedChecksum = OptionalLong.empty();
+    unflushedExamples = 0;
+    includeResidual = false;
+  }
+
+  void onStep(double examples) {
+    unflushedExamples += examples;
+    watchedChecksum = OptionalLong.empty();
+  }
+
+  double unflushedExamples() {
+    return unflushedExamples;
+  }
+
+  /**
+   * Puts the progress since the last exchange in {@link OuterOptimizer#change}, if it is finite.
+   */
+  void prepareExchange(float decay) {
+    boolean reverted = revertIfNonFinite();
+    rebase(decay);
+    if (reverted) {
+      outerOptimizer.markNotFinite();
+    }
   }
 
   /** See {@link OuterOptimizer#rebase}. Call {@link #revertIfNonFinite} or {@link #read} first. */
-  void rebase(@Nullable Tensor residual, float decay) {
-    outerOptimizer.rebase(adapter.weights(), residual, decay);
+  void rebase(float decay) {
+    outerOptimizer.rebase(adapter.weights(), residual().orElse(null), decay);
     adapter.onOverwritten();
+    includeResidual = true;
+  }
+
+  /** Called when a flush has sent these weights. */
+  void onFlushed() {
+    if (includeResidual) {
+      residual().ifPresent(outerOptimizer::subtractFlushed);
+    }
+  }
+
+  private Optional<Tensor> residual() {
+    return reducer.withState(state -> Optional.ofNullable(state.unsent()));
   }
 
   /**
@@ -81,7 +123,7 @@ final class WorkerWeights {
    */
   boolean revertIfNonFinite() {
     Tensor weights = read();
-    if (Float.isFinite(kernels.maxMagnitude(unfrozen.view(weights)))) {
+    if (Float.isFinite(kernels.maxMagnitude(outerOptimizer.unfrozen.view(weights)))) {
       return false;
     }
     LOG.warn(
@@ -118,16 +160,12 @@ final class WorkerWeights {
     watchedChecksum = OptionalLong.of(checksum());
   }
 
-  void stopWatching() {
-    watchedChecksum = OptionalLong.empty();
-  }
-
   /**
    * The checksum of the trained parts. It leaves out frozen parts, and statistics, which a forward
    * pass may change.
    */
   long checksum() {
-    return kernels.crc32c(trained.view(read()));
+    return kernels.crc32c(outerOptimizer.trained.view(read()));
   }
 
   /** Whether the weights have changed since {@link #watchForChanges}, with no step. */
@@ -148,6 +186,6 @@ final class WorkerWeights {
                   + " that for training; close, change them on every rank, and start again",
               rank));
     }
-    stopWatching();
+    watchedChecksum = OptionalLong.empty();
   }
 }

@@ -2,8 +2,16 @@
  * Local updates: each worker runs its own optimizer, and the workers exchange the changes of their
  * weights. It may use the replica, modelstate and checkpoint packages.
  *
- * <p>{@code OuterOptimizer}, {@code LocalSgdState} and their messages start no thread and make no
- * group call, so the fault simulation runs the same code.
+ * <ul>
+ *   <li>The method: {@code OuterOptimizer} has its arithmetic, and {@code WeightChangeSketch}
+ *       decides how a flush merges. Like {@code LocalSgdState}, they start no thread and make no
+ *       group call, so the fault simulation runs the same code.
+ *   <li>{@code WorkerWeights} applies that arithmetic to the framework's weights.
+ *   <li>{@code LocalSgd} decides when to exchange, and runs the flush, the barrier and the
+ *       checkpoint.
+ *   <li>{@code LocalSgdStrategy} and {@code DefaultLocalUpdates} report the steps of a replica, or
+ *       of plain tensors.
+ * </ul>
  */
 @NullMarked
 package io.gradwire.training.internal.local;

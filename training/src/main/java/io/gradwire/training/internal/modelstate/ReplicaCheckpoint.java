@@ -17,7 +17,7 @@ import org.slf4j.LoggerFactory;
  * and that rank's residuals. It can be loaded under any training mode; residuals saved under
  * another mode are skipped.
  */
-public final class ReplicaCheckpoint implements CheckpointContents {
+public class ReplicaCheckpoint implements CheckpointContents {
 
   private static final Logger LOG = LoggerFactory.getLogger(ReplicaCheckpoint.class);
   private static final String KIND = "replica";
@@ -59,9 +59,9 @@ public final class ReplicaCheckpoint implements CheckpointContents {
     NONE
   }
 
-  private final ReplicaGroup group;
-  private final ModelState model;
-  private final GradientAccumulator accumulator;
+  protected final ReplicaGroup group;
+  protected final ModelState model;
+
   private final Residuals residuals;
   private final Commonality commonality;
 
@@ -69,7 +69,7 @@ public final class ReplicaCheckpoint implements CheckpointContents {
       ReplicaGroup group, ModelState model, Residuals residuals, Commonality commonality) {
     this.group = group;
     this.model = model;
-    accumulator = model.accumulator();
+
     this.residuals = residuals;
     this.commonality = commonality;
   }
@@ -91,7 +91,7 @@ public final class ReplicaCheckpoint implements CheckpointContents {
           CheckpointWriter writer = new CheckpointWriter(KIND).put(CHECKSUM, model.checksum());
           header.accept(writer);
           model.entries().save(writer);
-          accumulator.save(writer);
+          model.accumulator().save(writer);
           model.entries().saveRandomState(writer);
           return writer;
         },
@@ -105,7 +105,7 @@ public final class ReplicaCheckpoint implements CheckpointContents {
     }
     in.number(CHECKSUM);
     model.entries().requireCompatible(in);
-    accumulator.requireCompatible(in, model.gradient().length());
+    model.accumulator().requireCompatible(in, model.gradient().length());
   }
 
   /** Loads the model from any file, and adds the residuals of the files assigned to this rank. */
@@ -121,7 +121,7 @@ public final class ReplicaCheckpoint implements CheckpointContents {
         InitialSync.run(
             group, model, anyFile != null, savedSteps, commonality == Commonality.SAME_STATE);
     long checksum = model.checksum();
-    accumulator.clear();
+    model.accumulator().clear();
     residuals.restart(steps);
     model.entries().loadRandomState(selection.ownRankFile());
     for (CheckpointEntryReader in : selection.assigned().values()) {
@@ -129,7 +129,7 @@ public final class ReplicaCheckpoint implements CheckpointContents {
         warnResidualsSkipped(in, "it is from another run than the other files of its step");
         continue;
       }
-      accumulator.add(in, model.gradient());
+      model.accumulator().add(in, model.gradient());
       if (residuals.areIn(in)) {
         residuals.add(in, selection.residualScale());
       } else {

@@ -15,9 +15,9 @@ import io.gradwire.training.adapter.ShardedOptimizer;
 import io.gradwire.training.internal.agreement.ReplicaGroup;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
-import io.gradwire.training.internal.modelstate.CombinedRound;
 import io.gradwire.training.internal.modelstate.InitialSync;
 import io.gradwire.training.internal.modelstate.ModelState;
+import io.gradwire.training.internal.modelstate.SyntheticRound;
 import io.gradwire.training.internal.synchronous.SynchronousStrategy;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -127,7 +127,7 @@ public final class ShardedStrategy extends SynchronousStrategy {
                     AllReduce.of(shardGroup.communicator().context(), tensor, ReduceOp.SUM),
                     model::addPosition)));
     rounds.addAll(gather(partsByKind, false));
-    return new CombinedRound(rounds);
+    return SyntheticRound.combine(rounds);
   }
 
   /** Rejects an outside change of the weights, which the next gather would silently undo. */

@@ -10,7 +10,7 @@ import io.gradwire.training.internal.checkpoint.CheckpointContents;
 import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.modelstate.ReducerResiduals;
 import io.gradwire.training.internal.modelstate.ReplicaCheckpoint;
-import io.gradwire.training.internal.replica.ReducedModelLifecycle;
+import io.gradwire.training.internal.replica.ElasticModelLifecycle;
 import java.nio.file.Path;
 import java.util.Optional;
 import java.util.SortedMap;
@@ -26,7 +26,7 @@ public final class AllReduceStrategy extends SynchronousStrategy {
   private final GroupGradientReducer reducer;
 
   private final ReplicaCheckpoint contents;
-  private final ReducedModelLifecycle session;
+  private final ElasticModelLifecycle lifecycle;
 
   public AllReduceStrategy(GroupCommunicator world, ModelState model) {
     super(WorkerContext.of(world), model);
@@ -38,12 +38,12 @@ public final class AllReduceStrategy extends SynchronousStrategy {
             model,
             new ReducerResiduals(world, reducer, "", writer -> {}),
             ReplicaCheckpoint.Commonality.SAME_STATE);
-    session = new ReducedModelLifecycle(world, reducer, model, contents, () -> {});
+    lifecycle = new ElasticModelLifecycle(world, reducer, model, contents, () -> {});
   }
 
   @Override
   public void start() {
-    session.start(new SyncReplicaState(model));
+    lifecycle.start(new SyncReplicaState(model));
   }
 
   @Override
@@ -69,12 +69,12 @@ public final class AllReduceStrategy extends SynchronousStrategy {
 
   @Override
   public void save(Path folder) {
-    session.save(folder);
+    lifecycle.save(folder);
   }
 
   @Override
   public boolean load(Path folder, boolean resumes) {
-    return session.load(folder, resumes, () -> {});
+    return lifecycle.load(folder, resumes, () -> {});
   }
 
   /** This replica's checkpoint, for a pipeline that saves all its stages together. */
@@ -85,6 +85,6 @@ public final class AllReduceStrategy extends SynchronousStrategy {
 
   @Override
   public void close() {
-    session.close();
+    lifecycle.close();
   }
 }

@@ -1,6 +1,5 @@
 package io.gradwire.dl4j.internal;
 
-import java.lang.reflect.Field;
 import java.util.AbstractCollection;
 import java.util.ArrayList;
 import java.util.Collection;
@@ -18,15 +17,15 @@ import org.jspecify.annotations.Nullable;
  * silently train alone. DL4J has no hook that survives both, so this collection is put into the
  * model's private field.
  */
-final class PinnedListeners extends AbstractCollection<TrainingListener> {
+final class PinnedListenerCollection extends AbstractCollection<TrainingListener> {
   private final Dl4jModelFacade facade;
   private final Collection<TrainingListener> others;
   private @Nullable TrainingListener pinned;
 
-  private PinnedListeners(Dl4jModelFacade facade, TrainingListener pinned) {
+  private PinnedListenerCollection(Dl4jModelFacade facade, TrainingListener pinned) {
     this.facade = facade;
     this.pinned = pinned;
-    others = new ArrayList<>(readListeners(facade));
+    others = new ArrayList<>(facade.listeners());
   }
 
   /**
@@ -34,59 +33,20 @@ final class PinnedListeners extends AbstractCollection<TrainingListener> {
    * listeners, but is not attached.
    */
   static boolean isInstalledOn(Dl4jModelFacade facade) {
-    return readListeners(facade) instanceof PinnedListeners listeners
+    return facade.listeners() instanceof PinnedListenerCollection listeners
         && listeners.pinned != null
         && listeners.facade.model() == facade.model();
   }
 
-  static PinnedListeners install(Dl4jModelFacade facade, TrainingListener pinned) {
-    PinnedListeners listeners = new PinnedListeners(facade, pinned);
-    listeners.writeListeners(listeners);
+  static PinnedListenerCollection install(Dl4jModelFacade facade, TrainingListener pinned) {
+    PinnedListenerCollection listeners = new PinnedListenerCollection(facade, pinned);
+    facade.replaceListeners(listeners);
     return listeners;
   }
 
   void uninstall() {
     pinned = null;
-    writeListeners(others);
-  }
-
-  @SuppressWarnings("unchecked")
-  private static Collection<TrainingListener> readListeners(Dl4jModelFacade facade) {
-    try {
-      return (Collection<TrainingListener>) listenersField(facade).get(facade.model());
-    } catch (ReflectiveOperationException e) {
-      throw unsupported(e);
-    }
-  }
-
-  private void writeListeners(Collection<TrainingListener> listeners) {
-    try {
-      listenersField(facade).set(facade.model(), listeners);
-    } catch (ReflectiveOperationException e) {
-      throw unsupported(e);
-    }
-    shareWithOptimizer(listeners);
-  }
-
-  private static Field listenersField(Dl4jModelFacade facade) throws NoSuchFieldException {
-    Field field = facade.modelClass().getDeclaredField("trainingListeners");
-    field.setAccessible(true);
-    return field;
-  }
-
-  private static IllegalStateException unsupported(ReflectiveOperationException cause) {
-    return new IllegalStateException(
-        "this version of DL4J is not supported; use 1.0.0-M2.1", cause);
-  }
-
-  /**
-   * DL4J's optimizer keeps its own listener collection. A model that has no optimizer yet copies
-   * this collection when it creates one.
-   */
-  private void shareWithOptimizer(Collection<TrainingListener> listeners) {
-    if (facade.updater(false) != null) {
-      facade.model().getOptimizer().setListeners(listeners);
-    }
+    facade.replaceListeners(others);
   }
 
   @Override
@@ -132,7 +92,7 @@ final class PinnedListeners extends AbstractCollection<TrainingListener> {
   public void clear() {
     others.clear();
     if (pinned != null) {
-      shareWithOptimizer(this);
+      facade.shareWithOptimizer(this);
     }
   }
 }

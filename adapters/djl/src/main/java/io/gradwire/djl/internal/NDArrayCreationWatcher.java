@@ -18,11 +18,15 @@ import org.jspecify.annotations.Nullable;
 /**
  * Reports the Java memory behind each array that this thread makes, until it is closed there.
  *
+ * <p>That memory must be kept until the backward pass. For {@code x.mul(0.5f)}, DJL wraps the
+ * number's buffer in an array and closes that at once, although PyTorch's graph still points into
+ * the buffer. A garbage collection would then spoil the gradient.
+ *
  * <p>DJL tells the thread's innermost {@link NDScope} of each new array while that still has its
  * buffer, and has no other such hook. So this stands in for the thread's stack of scopes and passes
  * everything on, and the user's scopes work as before, inside it and around it.
  */
-final class NewArrayWatch implements AutoCloseable {
+final class NDArrayCreationWatcher implements AutoCloseable {
   private static final Field SCOPE_ARRAYS = DjlReflection.findField(NDScope.class, "resources");
 
   @SuppressWarnings("unchecked")
@@ -48,7 +52,7 @@ final class NewArrayWatch implements AutoCloseable {
   private final Consumer<ByteBuffer> listener;
   private boolean closed;
 
-  NewArrayWatch(Consumer<ByteBuffer> listener) {
+  NDArrayCreationWatcher(Consumer<ByteBuffer> listener) {
     this.listener = listener;
     // Closing only takes the empty scope off the user's stack.
     innermost.close();
@@ -73,8 +77,8 @@ final class NewArrayWatch implements AutoCloseable {
 
   /** Has the methods that {@link NDScope} calls. */
   private final class ForwardedStack extends ArrayDeque<NDScope> {
-    NewArrayWatch watch() {
-      return NewArrayWatch.this;
+    NDArrayCreationWatcher watch() {
+      return NDArrayCreationWatcher.this;
     }
 
     @Override

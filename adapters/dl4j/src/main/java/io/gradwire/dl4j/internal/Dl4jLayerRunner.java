@@ -26,7 +26,7 @@ import org.nd4j.linalg.factory.Nd4j;
  * random numbers.
  */
 @SuppressWarnings("try") // A workspace takes effect by being open.
-final class StageLayerRunner implements AutoCloseable {
+final class Dl4jLayerRunner implements AutoCloseable {
   private static final String PASS_WORKSPACE = "GRADWIRE_PASS";
   private static final String LAYER_WORKSPACE = "GRADWIRE_LAYER";
   private static final String RNN_LOOP_WORKSPACE = "GRADWIRE_LOOP";
@@ -54,7 +54,7 @@ final class StageLayerRunner implements AutoCloseable {
           .with(ArrayType.RNN_BP_LOOP_WORKING_MEM, RNN_LOOP_WORKSPACE, GROWING_WORKSPACE)
           .build();
 
-  StageLayerRunner(MultiLayerNetwork stageNetwork, int firstLayer) {
+  Dl4jLayerRunner(MultiLayerNetwork stageNetwork, int firstLayer) {
     this.stageNetwork = stageNetwork;
     this.firstLayer = firstLayer;
     layers = stageNetwork.getLayers();

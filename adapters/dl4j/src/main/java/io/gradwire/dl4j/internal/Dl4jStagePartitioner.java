@@ -16,14 +16,13 @@ import org.deeplearning4j.nn.conf.InputPreProcessor;
 import org.deeplearning4j.nn.conf.MultiLayerConfiguration;
 import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
 import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
-import org.deeplearning4j.nn.updater.UpdaterBlock;
 import org.nd4j.linalg.api.ndarray.INDArray;
 
 /**
  * Splits a network into pipeline stages. Each stage is a network of its own, which views a range of
  * the full network's weights.
  */
-final class StagePartitioner {
+final class Dl4jStagePartitioner {
   private final MultiLayerNetwork fullNetwork;
 
   /** The index of each stage's first layer, followed by the number of layers. */
@@ -32,7 +31,7 @@ final class StagePartitioner {
   /** The offset of each stage's first weight, followed by the number of weights. */
   private final long[] weightBounds;
 
-  StagePartitioner(MultiLayerNetwork fullNetwork, int stages, int[] firstLayers) {
+  Dl4jStagePartitioner(MultiLayerNetwork fullNetwork, int stages, int[] firstLayers) {
     this.fullNetwork = fullNetwork;
     requireTrainable(fullNetwork);
     if (firstLayers.length != stages - 1) {
@@ -77,7 +76,7 @@ final class StagePartitioner {
   }
 
   private static void requireTrainable(MultiLayerNetwork fullNetwork) {
-    Dl4jHooks.requireAttachable(Dl4jModelFacade.of(fullNetwork));
+    Dl4jHooks.requireAttachable(new Dl4jModelFacade(fullNetwork));
     if (fullNetwork.getLayerWiseConfigurations().getBackpropType() == BackpropType.TruncatedBPTT) {
       throw new IllegalArgumentException(
           "truncated BPTT makes several updates a batch, which a pipeline cannot; use"
@@ -120,7 +119,7 @@ final class StagePartitioner {
     // A layer's cache would hold the values of another micro-batch.
     Arrays.stream(stageNetwork.getLayers()).forEach(layer -> layer.setCacheMode(CacheMode.NONE));
     stageNetwork.initGradientsView();
-    new Dl4jModelFacade.MultiLayer(stageNetwork)
+    new Dl4jModelFacade(stageNetwork)
         .setCounts(fullConfig.getIterationCount(), fullConfig.getEpochCount());
     copyUpdaterState(stage, stageNetwork);
     return stageNetwork;
@@ -128,12 +127,10 @@ final class StagePartitioner {
 
   /**
    * Copies the full network's updater state into a stage's network. It copies parameter by
-   * parameter, because a stage boundary may split an updater block. A block's state is several
-   * arrays of the block's length, concatenated.
+   * parameter, because a stage boundary may split an updater block.
    */
   private void copyUpdaterState(int stage, MultiLayerNetwork stageNetwork) {
-    BaseMultiLayerUpdater<?> fullUpdater =
-        new Dl4jModelFacade.MultiLayer(fullNetwork).updater(false);
+    BaseMultiLayerUpdater<?> fullUpdater = new Dl4jModelFacade(fullNetwork).updater(false);
     if (fullUpdater == null || fullUpdater.getStateViewArray() == null) {
       return;
     }
@@ -142,23 +139,12 @@ final class StagePartitioner {
             .filter(parameter -> parameter.state().getParamOffsetStart() >= weightBounds[stage])
             .toList();
     List<Dl4jParameter> targets =
-        Dl4jParameter.listAll(
-            requireNonNull(new Dl4jModelFacade.MultiLayer(stageNetwork).updater(true)));
+        Dl4jParameter.listAll(requireNonNull(new Dl4jModelFacade(stageNetwork).updater(true)));
     for (int i = 0; i < targets.size(); i++) {
       Dl4jParameter target = targets.get(i);
       for (int array = 0; array < target.updater().stateSize(1); array++) {
-        stateOf(target, array).assign(stateOf(sources.get(i), array));
+        target.updaterState(array).assign(sources.get(i).updaterState(array));
       }
     }
-  }
-
-  private static INDArray stateOf(Dl4jParameter parameter, int array) {
-    UpdaterBlock block = parameter.block();
-    UpdaterBlock.ParamState state = parameter.state();
-    long blockLength = (long) block.getParamOffsetEnd() - block.getParamOffsetStart();
-    return Dl4jParameter.slice(
-        block.getUpdaterView(),
-        array * blockLength + state.getParamOffsetStart() - block.getParamOffsetStart(),
-        state.getParamView().length());
   }
 }

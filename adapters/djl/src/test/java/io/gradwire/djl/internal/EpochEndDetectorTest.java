@@ -10,9 +10,9 @@ import java.util.Collections;
 import java.util.List;
 import org.junit.jupiter.api.Test;
 
-class EpochDetectorTest {
+class EpochEndDetectorTest {
   private int ends;
-  private final EpochDetector epochDetector = new EpochDetector(() -> ends++);
+  private final EpochEndDetector epochDetector = new EpochEndDetector(() -> ends++);
   private final Dataset shard = dataset();
 
   private static Dataset dataset() {

@@ -21,7 +21,7 @@ import org.nd4j.linalg.schedule.ISchedule;
  * Reads the raw values behind {@link Dl4jHyperparameters}, without names or JSON, cheaply enough
  * for every step to check for a change.
  */
-final class HyperparameterSnapshot {
+final class Dl4jHyperparameterSnapshot {
   /** Bounds the recursion, because custom schedules may refer to each other. */
   private static final int MAX_DEPTH = 8;
 
@@ -30,10 +30,10 @@ final class HyperparameterSnapshot {
 
   private final List<Object> values = new ArrayList<>();
 
-  private HyperparameterSnapshot() {}
+  private Dl4jHyperparameterSnapshot() {}
 
   static List<Object> of(Dl4jModelFacade facade, List<Dl4jParameter> parameters) {
-    HyperparameterSnapshot all = new HyperparameterSnapshot();
+    Dl4jHyperparameterSnapshot all = new Dl4jHyperparameterSnapshot();
     for (Dl4jParameter parameter : parameters) {
       if (parameter.isOptimized()) {
         all.add(parameter.updater(), 0);

@@ -23,7 +23,7 @@ import java.util.SplittableRandom;
  * @param buckets a count sketch of its progress, which preserves inner products to about 3%
  */
 @SuppressWarnings("ArrayRecordComponent") // Never compared or changed.
-public record ProgressSketch(double examples, double weightSquares, float[] buckets) {
+public record WeightChangeSketch(double examples, double weightSquares, float[] buckets) {
 
   private static final int BUCKETS = 1024;
   private static final int TILE = 64 * BUCKETS;
@@ -38,9 +38,9 @@ public record ProgressSketch(double examples, double weightSquares, float[] buck
   private static final double SAME_PATH = 0.9;
 
   /** A worker with nothing to add. */
-  public static final ProgressSketch NONE = new ProgressSketch(0, 0, new float[0]);
+  public static final WeightChangeSketch NONE = new WeightChangeSketch(0, 0, new float[0]);
 
-  static ProgressSketch of(double examples, double weightSquares, Tensor progress) {
+  static WeightChangeSketch of(double examples, double weightSquares, Tensor progress) {
     float[] buckets = new float[(int) Math.min(BUCKETS, progress.length())];
     float[] tile = new float[(int) Math.min(TILE, progress.length())];
     SplittableRandom signs = new SplittableRandom(0);
@@ -53,7 +53,7 @@ public record ProgressSketch(double examples, double weightSquares, float[] buck
         buckets[i % BUCKETS] += tile[i] * (1 - 2 * (bits & 1));
       }
     }
-    return new ProgressSketch(examples, weightSquares, buckets);
+    return new WeightChangeSketch(examples, weightSquares, buckets);
   }
 
   public byte[] encode() {
@@ -63,9 +63,10 @@ public record ProgressSketch(double examples, double weightSquares, float[] buck
   }
 
   /** Returns {@link #NONE} unless the bytes describe finite progress over some examples. */
-  public static ProgressSketch decode(byte[] bytes) {
+  public static WeightChangeSketch decode(byte[] bytes) {
     ByteBuffer in = ByteBuffer.wrap(Arrays.copyOf(bytes, 2 * Double.BYTES + BUCKETS * Float.BYTES));
-    ProgressSketch sketch = new ProgressSketch(in.getDouble(), in.getDouble(), new float[BUCKETS]);
+    WeightChangeSketch sketch =
+        new WeightChangeSketch(in.getDouble(), in.getDouble(), new float[BUCKETS]);
     in.asFloatBuffer().get(sketch.buckets);
     return sketch.examples > 0 && Double.isFinite(sketch.examples * sketch.squaredNorm())
         ? sketch
@@ -86,7 +87,7 @@ public record ProgressSketch(double examples, double weightSquares, float[] buck
    * @param sketches the sketches of the workers that have examples, by rank
    */
   public static Optional<Integer> representative(
-      SortedMap<Integer, ProgressSketch> sketches, int leader) {
+      SortedMap<Integer, WeightChangeSketch> sketches, int leader) {
     if (!areFarButAligned(List.copyOf(sketches.values()))) {
       return Optional.empty();
     }
@@ -105,14 +106,14 @@ public record ProgressSketch(double examples, double weightSquares, float[] buck
    * The variables below are sums over workers, where p is a worker's share of the examples and e
    * its progress.
    */
-  private static boolean areFarButAligned(List<ProgressSketch> all) {
+  private static boolean areFarButAligned(List<WeightChangeSketch> all) {
     double total = all.stream().mapToDouble(each -> each.examples).sum();
     double[] mean = new double[BUCKETS]; // p·e
     double squares = 0; // p·|e|²
     double norms = 0; // p·|e|
     double diagonal = 0; // p²·|e|²
     double weights = 0;
-    for (ProgressSketch each : all) {
+    for (WeightChangeSketch each : all) {
       double share = each.examples / total;
       for (int i = 0; i < each.buckets.length; i++) {
         mean[i] += share * each.buckets[i];

@@ -10,7 +10,7 @@ import org.jspecify.annotations.Nullable;
  * calls {@code onEpoch}, and many loops never call it. So an epoch ends when the training data runs
  * out, and {@code onEpoch} is only the fallback.
  */
-public final class EpochDetector {
+public final class EpochEndDetector {
   private final Runnable onEpochEnd;
   private long eventCount;
 
@@ -26,7 +26,7 @@ public final class EpochDetector {
   /** Whether another dataset has been iterated without training since the last epoch ended. */
   private boolean validated;
 
-  public EpochDetector(Runnable onEpochEnd) {
+  public EpochEndDetector(Runnable onEpochEnd) {
     this.onEpochEnd = onEpochEnd;
   }
 

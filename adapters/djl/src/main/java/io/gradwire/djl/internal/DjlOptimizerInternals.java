@@ -24,7 +24,7 @@ import java.util.concurrent.ConcurrentHashMap;
  * Gives access to a DJL optimizer's private state: its settings, its update counts, and the arrays
  * that it gets from {@code withDefaultState}. Joiners and checkpoints need all of them.
  */
-final class OptimizerInternals {
+final class DjlOptimizerInternals {
   private static final String STATE_MAP_TYPE =
       "java.util.Map<java.lang.String, java.util.Map<ai.djl.Device, ai.djl.ndarray.NDArray>>";
   private static final String PROBE_ID = "gradwire trial";
@@ -35,11 +35,11 @@ final class OptimizerInternals {
       DjlReflection.findField(Optimizer.class, "beginNumUpdate");
   private final Map<String, Integer> updateCounts;
   private final Map<String, Field> settings = new LinkedHashMap<>();
-  private final List<RewindableSchedule> trackers = new ArrayList<>();
+  private final List<DjlLearningRateSchedule> trackers = new ArrayList<>();
   private final List<Map<String, Map<Device, NDArray>>> stateMaps = new ArrayList<>();
 
   @SuppressWarnings("unchecked") // The fields' declared types make the casts safe.
-  OptimizerInternals(Optimizer optimizer) {
+  DjlOptimizerInternals(Optimizer optimizer) {
     this.optimizer = optimizer;
     Field countsField = DjlReflection.findField(Optimizer.class, "updateCounts");
     updateCounts = (Map<String, Integer>) requireNonNull(DjlReflection.get(countsField, optimizer));
@@ -52,7 +52,7 @@ final class OptimizerInternals {
       if (value != null && field.getGenericType().getTypeName().equals(STATE_MAP_TYPE)) {
         stateMaps.add((Map<String, Map<Device, NDArray>>) value);
       } else if (value instanceof ParameterTracker tracker) {
-        trackers.add(new RewindableSchedule(tracker));
+        trackers.add(new DjlLearningRateSchedule(tracker));
       } else if (type.isPrimitive() || type.isEnum() || type == String.class) {
         settings.put(field.getName(), field);
       } else {
@@ -85,7 +85,7 @@ final class OptimizerInternals {
                 field != null ? field : DjlReflection.findField(Optimizer.class, name), optimizer));
   }
 
-  List<RewindableSchedule> trackers() {
+  List<DjlLearningRateSchedule> trackers() {
     return trackers;
   }
 
@@ -126,12 +126,12 @@ final class OptimizerInternals {
     return Math.max(readInt(numUpdateField), readInt(beginNumUpdateField));
   }
 
-  void setUpdateCount(List<String> ids, int updates) {
+  void setUpdateCount(List<DjlParameter> parameters, int updates) {
     if (updates < readInt(numUpdateField)) {
-      trackers.forEach(RewindableSchedule::rewind);
+      trackers.forEach(DjlLearningRateSchedule::rewind);
     }
     DjlReflection.set(numUpdateField, optimizer, updates);
-    ids.forEach(id -> updateCounts.put(id, updates));
+    parameters.forEach(parameter -> updateCounts.put(parameter.id(), updates));
   }
 
   /**

@@ -19,8 +19,8 @@ import org.slf4j.LoggerFactory;
  * steps or local updates. The group makes those calls only once, so a worker that joins later
  * fetches the group's state in their place.
  */
-public final class ReducedModelLifecycle implements AutoCloseable {
-  private static final Logger LOG = LoggerFactory.getLogger(ReducedModelLifecycle.class);
+public final class ElasticModelLifecycle implements AutoCloseable {
+  private static final Logger LOG = LoggerFactory.getLogger(ElasticModelLifecycle.class);
 
   private final GroupCommunicator world;
   private final GroupGradientReducer reducer;
@@ -33,17 +33,17 @@ public final class ReducedModelLifecycle implements AutoCloseable {
    *
    * @param onCaughtUp runs when a joiner has fetched the group's state
    */
-  public ReducedModelLifecycle(
+  public ElasticModelLifecycle(
       GroupCommunicator world,
       GroupGradientReducer reducer,
       ModelState model,
-      CheckpointContents checkpointable,
+      CheckpointContents contents,
       Runnable onCaughtUp) {
     this.world = world;
     this.reducer = reducer;
     this.model = model;
     this.onCaughtUp = onCaughtUp;
-    checkpointer = new GroupCheckpointer(ReplicaGroup.of(world), checkpointable, model);
+    checkpointer = new GroupCheckpointer(ReplicaGroup.of(world), contents, model);
     reducer.countSaves(checkpointer.vote());
   }
 

@@ -20,14 +20,16 @@ import org.jspecify.annotations.Nullable;
  * Connects a DJL block and its optimizer to a replica, for {@code ReplicaTrainer} and {@link
  * DjlStage}. The caller runs the forward and backward passes, and then calls {@link #step}.
  */
-public final class BlockReplica {
+public final class DjlBlockReplica {
   private final DjlModelAdapter adapter;
   private final ReplicaDriver replica;
   private boolean gradientsChecked;
 
-  private BlockReplica(DjlModelAdapter adapter, ReplicaDriver replica) {
-    this.adapter = adapter;
-    this.replica = replica;
+  /** Opens a replica for an initialized block, which makes the models of all ranks equal. */
+  public DjlBlockReplica(
+      Model model, Optimizer optimizer, Communicator world, ReplicaOptions options) {
+    adapter = new DjlModelAdapter(model, optimizer, options);
+    replica = adapter.openReplica(world, options);
   }
 
   /**
@@ -76,24 +78,6 @@ public final class BlockReplica {
           "the model is of bfloat16, which DJL's PyTorch engine cannot make; use float32 or"
               + " float16");
     }
-  }
-
-  /** Opens a replica for an initialized block, which makes the models of all ranks equal. */
-  public static BlockReplica attach(
-      Model model, Optimizer optimizer, Communicator world, ReplicaOptions options) {
-    DjlUpdateRule rule = new DjlUpdateRule(optimizer, options);
-    boolean sharded = options.shardedWeights().isPresent();
-    if (sharded) {
-      // Throws if the compression needs a reducer, which sharding does not use.
-      world.compressed(options.compression());
-    }
-    DjlModelAdapter adapter = new DjlModelAdapter(model, rule, sharded);
-    ReplicaDriver replica =
-        sharded
-            ? ReplicaDriver.openSharded(world, adapter, options, adapter.shards())
-            : ReplicaDriver.open(world, adapter, options);
-    adapter.onAttached();
-    return new BlockReplica(adapter, replica);
   }
 
   public ReplicaDriver replica() {

@@ -1,7 +1,6 @@
 package io.gradwire.dl4j.internal;
 
 import java.util.List;
-import java.util.Objects;
 import java.util.Set;
 import org.deeplearning4j.nn.api.Model;
 import org.deeplearning4j.nn.conf.layers.Layer;
@@ -21,13 +20,13 @@ import org.nd4j.linalg.learning.regularization.WeightDecay;
  * Rejects models that cannot be sharded, because their update needs more of a parameter than one
  * worker's shard.
  */
-final class ShardingChecks {
+final class Dl4jShardingChecks {
   private static final Set<Class<?>> ELEMENT_WISE_REGULARIZERS =
       Set.of(L1Regularization.class, L2Regularization.class, WeightDecay.class);
   private static final int PROBE_LENGTH = 8;
   private static final int PROBE_STEPS = 3;
 
-  private ShardingChecks() {}
+  private Dl4jShardingChecks() {}
 
   static void requireShardable(Model model, List<Dl4jParameter> parameters) {
     if (model.params().dataType() != DataType.FLOAT) {
@@ -54,10 +53,7 @@ final class ShardingChecks {
           "the layer of " + parameter.name() + " has constraints, which act on whole weights",
           "remove them");
     }
-    List<Regularization> penalties =
-        parameter.layer().getConfig().getRegularizationByParam(parameter.state().getParamName());
-    for (Regularization penalty :
-        Objects.requireNonNullElse(penalties, List.<Regularization>of())) {
+    for (Regularization penalty : parameter.penalties()) {
       if (!ELEMENT_WISE_REGULARIZERS.contains(penalty.getClass())) {
         throw cannotShard(
             parameter.name()
@@ -69,7 +65,7 @@ final class ShardingChecks {
     }
     IUpdater updater = parameter.updater();
     boolean builtIn = updater.getClass().getPackageName().equals(IUpdater.class.getPackageName());
-    if (!builtIn && !isElementWise(updater, parameter.state().getParamView().length())) {
+    if (!builtIn && !isElementWise(updater, parameter.weights().length())) {
       throw cannotShard(
           parameter.name()
               + " trains with "

@@ -15,7 +15,7 @@ import java.util.SortedMap;
  *     heading for a different barrier
  * @param frozenChecksum the checksum of the worker's frozen parts
  */
-public record BarrierMessage(
+record LocalSgdBarrierMessage(
     boolean endsEpoch,
     boolean saving,
     boolean justJoined,
@@ -25,7 +25,7 @@ public record BarrierMessage(
   private static final int BYTES = 4 + 2 * Long.BYTES;
 
   /** Where a worker's frozen parts come from, the newest first. The ordinal is the wire code. */
-  public enum FrozenOrigin {
+  enum FrozenOrigin {
     /** The worker's program has written to them, as a GAN does. */
     CHANGED,
     FROM_LAST_SYNC,
@@ -33,7 +33,7 @@ public record BarrierMessage(
   }
 
   @SuppressWarnings("EnumOrdinal")
-  public byte[] encode() {
+  byte[] encode() {
     return ByteBuffer.allocate(BYTES)
         .put((byte) (endsEpoch ? 1 : 0))
         .put((byte) (saving ? 1 : 0))
@@ -44,9 +44,9 @@ public record BarrierMessage(
         .array();
   }
 
-  public static BarrierMessage decode(byte[] bytes) {
+  static LocalSgdBarrierMessage decode(byte[] bytes) {
     ByteBuffer in = ByteBuffer.wrap(Arrays.copyOf(bytes, BYTES));
-    return new BarrierMessage(
+    return new LocalSgdBarrierMessage(
         in.get() != 0,
         in.get() != 0,
         in.get() != 0,
@@ -59,22 +59,24 @@ public record BarrierMessage(
    * An epoch ends if all workers say so. Workers that have just joined are ignored, unless all
    * have.
    */
-  public static boolean endsEpoch(Collection<BarrierMessage> messages) {
-    boolean allJustJoined = messages.stream().allMatch(BarrierMessage::justJoined);
+  static boolean endsEpoch(Collection<LocalSgdBarrierMessage> messages) {
+    boolean allJustJoined = messages.stream().allMatch(LocalSgdBarrierMessage::justJoined);
     return messages.stream()
         .filter(message -> allJustJoined || !message.justJoined)
         .allMatch(message -> message.endsEpoch);
   }
 
   /** The rank whose frozen parts all workers must copy, or empty if all have the same. */
-  public static Optional<Integer> frozenSource(SortedMap<Integer, BarrierMessage> messages) {
-    if (messages.values().stream().map(BarrierMessage::frozenChecksum).distinct().count() <= 1) {
+  static Optional<Integer> frozenSource(SortedMap<Integer, LocalSgdBarrierMessage> messages) {
+    if (messages.values().stream().map(LocalSgdBarrierMessage::frozenChecksum).distinct().count()
+        <= 1) {
       return Optional.empty();
     }
     return messages.entrySet().stream()
         .min(
             Comparator.comparing(
-                    (Map.Entry<Integer, BarrierMessage> each) -> each.getValue().frozenOrigin)
+                    (Map.Entry<Integer, LocalSgdBarrierMessage> each) ->
+                        each.getValue().frozenOrigin)
                 .thenComparing(Map.Entry::getKey))
         .map(Map.Entry::getKey);
   }
