@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.membership.Coordinator.Client;
 import io.gradwire.internal.membership.CoordinatorMessage.Decision;
+import io.gradwire.internal.membership.CoordinatorMessage.Join;
 import io.gradwire.internal.membership.MemberRecord.Role;
 import io.gradwire.internal.settings.WorkerSettings;
 import java.util.Collections;
@@ -65,7 +66,7 @@ final class AdmissionController {
   /**
    * Admits a worker that asks to join for the first time, or sends it the reason for rejecting it.
    */
-  void admitOrReject(Client client, CoordinatorMessage.Join join) {
+  void admitOrReject(Client client, Join join) {
     MemberInfo memberInfo = join.memberInfo();
     List<Integer> ranks =
         (memberInfo.rank() == WorkerSettings.ANY_RANK
@@ -142,7 +143,7 @@ final class AdmissionController {
   }
 
   /** Describes how a worker's group config differs from that of the workers already admitted. */
-  String describeMismatch(CoordinatorMessage.Join join) {
+  String describeMismatch(Join join) {
     GroupConfig groupConfig = requireNonNull(state.groupConfig);
     return groupConfig.isSubgroup() && !state.isEmpty()
         ? join.groupConfig()
@@ -161,7 +162,7 @@ final class AdmissionController {
    * training without the coordinator. Only then may their long absence end the group; until then
    * they may just be cut off. A claim made with a different key proves nothing.
    */
-  private void removeDeadMembers(CoordinatorMessage.Join join) {
+  private void removeDeadMembers(Join join) {
     long nowNs = state.nowNs;
     MemberRecord holder = state.holderOf(join.memberInfo().rank());
     if (holder != null

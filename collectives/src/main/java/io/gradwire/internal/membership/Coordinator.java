@@ -1,6 +1,8 @@
 package io.gradwire.internal.membership;
 
 import io.gradwire.internal.membership.CoordinatorMessage.Decision;
+import io.gradwire.internal.membership.CoordinatorMessage.Join;
+import io.gradwire.internal.membership.CoordinatorMessage.Status;
 import io.gradwire.transport.internal.trust.PeerRole;
 import io.gradwire.transport.internal.trust.TrustConfig;
 import java.util.Comparator;
@@ -36,7 +38,6 @@ public final class Coordinator {
     void abort();
   }
 
-  private final MultiGroupViewStore viewStore;
   private final GroupCoordinator world;
   private final SubgroupRegistry subgroups;
   private final Map<Client, GroupCoordinator> groupByClient = new HashMap<>();
@@ -44,7 +45,7 @@ public final class Coordinator {
   private long ticks;
 
   private Coordinator(ViewStore store, @Nullable GroupConfig groupConfig) {
-    viewStore = new MultiGroupViewStore(store);
+
     world =
         new GroupCoordinator(
             groupConfig,
@@ -52,8 +53,7 @@ public final class Coordinator {
             rank -> true,
             worker -> trust.allowsRank(worker.key(), worker.rank()));
     subgroups =
-        new SubgroupRegistry(
-            world, viewStore, worker -> trust.allows(worker.key(), PeerRole.WORKER));
+        new SubgroupRegistry(world, store, worker -> trust.allows(worker.key(), PeerRole.WORKER));
   }
 
   /** Creates a coordinator that runs in rank 0. It writes to its store, but never reads it. */
@@ -68,20 +68,11 @@ public final class Coordinator {
   public static Coordinator standalone(ViewStore store) {
     Coordinator coordinator = new Coordinator(store, null);
     // Invariant: a restarted coordinator resumes from its stored view.
-    store.read().ifPresent(coordinator::resume);
+    store.read().ifPresent(coordinator.subgroups::resume);
     return coordinator;
   }
 
-  private void resume(ViewStore.Entry entry) {
-    viewStore.resume(entry);
-    world.viewSequencer.resume(entry);
-    entry.groups().forEach(subgroups::resume);
-  }
-
   private void write(ViewStore.Entry entry) {
-    if (!world.isRunning() && world.state.records(MemberRecord.Role.RECOVERING).isEmpty()) {
-      viewStore.markComplete();
-    }
     subgroups.write(entry);
   }
 
@@ -91,7 +82,7 @@ public final class Coordinator {
   }
 
   /** Handles a worker's request to join. */
-  public void onJoin(Client client, CoordinatorMessage.Join join) {
+  public void onJoin(Client client, Join join) {
     if (join.groupConfig().isSubgroup()) {
       GroupCoordinator group = subgroups.onJoin(client, join);
       if (group != null) {
@@ -167,7 +158,7 @@ public final class Coordinator {
     return subgroups.paths();
   }
 
-  public CoordinatorMessage.Status status(String job) {
+  public Status status(String job) {
     return world.state.status(job);
   }
 

@@ -1,5 +1,10 @@
 package io.gradwire.internal.membership;
 
+import io.gradwire.internal.membership.CoordinatorMessage.Decision;
+import io.gradwire.internal.membership.CoordinatorMessage.Join;
+import io.gradwire.internal.membership.CoordinatorMessage.Reply;
+import io.gradwire.internal.membership.CoordinatorMessage.StatusRequest;
+import io.gradwire.internal.membership.CoordinatorMessage.SubgroupHello;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.transport.internal.CloseReason;
@@ -30,18 +35,18 @@ public record CoordinatorAcceptor(Coordinator coordinator, String job, Consumer<
 
   @Override
   public boolean allowsWithoutJob(byte[] hello) {
-    return Arrays.equals(hello, new CoordinatorMessage.StatusRequest().encode());
+    return Arrays.equals(hello, new StatusRequest().encode());
   }
 
   @Override
   public Connection.Listener accepted(Connection connection, byte[] hello) {
     CoordinatorMessage first = CoordinatorMessage.decode(Unpooled.wrappedBuffer(hello));
     WorkerConnection workerConnection = new WorkerConnection(connection);
-    if (first instanceof CoordinatorMessage.Join join) {
+    if (first instanceof Join join) {
       workerConnection.onJoin(join);
-    } else if (first instanceof CoordinatorMessage.SubgroupHello) {
+    } else if (first instanceof SubgroupHello) {
       workerConnection.awaitsJoin = true;
-    } else if (first instanceof CoordinatorMessage.StatusRequest) {
+    } else if (first instanceof StatusRequest) {
       guard.accept(() -> workerConnection.send(coordinator.status(job)));
       connection.close();
     } else {
@@ -75,15 +80,14 @@ public record CoordinatorAcceptor(Coordinator coordinator, String job, Consumer<
       this.connection = connection;
     }
 
-    void onJoin(CoordinatorMessage.Join join) {
+    void onJoin(Join join) {
       // A worker that advertises no host is reached at the source address of its connection.
       MemberInfo memberInfo = join.memberInfo();
       HostPort address =
           memberInfo
               .address()
               .withDefaults(connection.remoteAddress().getAddress().getHostAddress(), 0);
-      CoordinatorMessage.Join withAddress =
-          join.from(memberInfo.withAddress(address).withKey(connection.key()));
+      Join withAddress = join.from(memberInfo.withAddress(address).withKey(connection.key()));
       guard.accept(() -> coordinator.onJoin(this, withAddress));
     }
 
@@ -100,8 +104,8 @@ public record CoordinatorAcceptor(Coordinator coordinator, String job, Consumer<
     }
 
     @Override
-    public void reject(CoordinatorMessage.Decision decision, String reason) {
-      send(new CoordinatorMessage.Reply(decision, reason));
+    public void reject(Decision decision, String reason) {
+      send(new Reply(decision, reason));
       connection.close();
     }
 
@@ -116,7 +120,7 @@ public record CoordinatorAcceptor(Coordinator coordinator, String job, Consumer<
         CoordinatorMessage message = CoordinatorMessage.decode(inbound.bytes());
         if (!awaitsJoin) {
           guard.accept(() -> coordinator.onMessage(this, message));
-        } else if (message instanceof CoordinatorMessage.Join join) {
+        } else if (message instanceof Join join) {
           awaitsJoin = false;
           onJoin(join);
         } else {

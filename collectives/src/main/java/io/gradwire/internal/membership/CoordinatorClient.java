@@ -3,6 +3,16 @@ package io.gradwire.internal.membership;
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
+import io.gradwire.internal.membership.CoordinatorMessage.Join;
+import io.gradwire.internal.membership.CoordinatorMessage.Leave;
+import io.gradwire.internal.membership.CoordinatorMessage.LinkReport;
+import io.gradwire.internal.membership.CoordinatorMessage.Progress;
+import io.gradwire.internal.membership.CoordinatorMessage.ReadyToJoin;
+import io.gradwire.internal.membership.CoordinatorMessage.Reply;
+import io.gradwire.internal.membership.CoordinatorMessage.SubgroupHello;
+import io.gradwire.internal.membership.CoordinatorMessage.ViewUpdate;
+import io.gradwire.internal.membership.CoordinatorMessage.Waiting;
+import io.gradwire.internal.membership.CoordinatorMessage.WaitingList;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.ProtocolEnvironment;
@@ -39,7 +49,7 @@ public final class CoordinatorClient {
      * Receives the newest view and its waiting list, one of which includes this worker. View
      * numbers never decrease.
      */
-    void onView(MembershipView membershipView, CoordinatorMessage.WaitingList waitingList);
+    void onView(MembershipView membershipView, WaitingList waitingList);
 
     /** This incarnation has been removed for good. */
     void onEvicted(String reason);
@@ -54,14 +64,13 @@ public final class CoordinatorClient {
   private final Reconnector reconnector;
   private CoordinatorConnection current = new CoordinatorConnection();
   private @Nullable MembershipView membershipView;
-  private CoordinatorMessage.@Nullable LinkReport linkReport;
+  private @Nullable LinkReport linkReport;
 
   /** The request to join the view or to leave, which is repeated on each new connection. */
   private @Nullable CoordinatorMessage pendingRequest;
 
   private @Nullable GradwireException failure;
-  private Supplier<CoordinatorMessage.Progress> progressSource =
-      () -> CoordinatorMessage.Progress.NONE;
+  private Supplier<Progress> progressSource = () -> Progress.NONE;
   private boolean reconnecting;
   private boolean down;
   private boolean closed;
@@ -93,7 +102,7 @@ public final class CoordinatorClient {
     return factory(config, environment, 0);
   }
 
-  /** See {@link CoordinatorMessage.Join#predecessor}. */
+  /** See {@link Join#predecessor}. */
   public static Factory factory(
       ProtocolConfig config, ProtocolEnvironment environment, long predecessor) {
     return (self, mayFormGroup, listener) -> {
@@ -118,12 +127,12 @@ public final class CoordinatorClient {
 
   private void dial(Connection.Listener attempt) {
     CoordinatorMessage hello =
-        config.groupConfig().isSubgroup() ? new CoordinatorMessage.SubgroupHello() : joinMessage();
+        config.groupConfig().isSubgroup() ? new SubgroupHello() : joinMessage();
     environment.dial(config.coordinator(), ExpectedPeer.COORDINATOR, hello.encode(), attempt);
   }
 
-  private CoordinatorMessage.Join joinMessage() {
-    return new CoordinatorMessage.Join(
+  private Join joinMessage() {
+    return new Join(
         config.groupConfig(),
         self,
         reconnecting,
@@ -141,7 +150,7 @@ public final class CoordinatorClient {
    *
    * @throws GradwireException if the worker has been rejected
    */
-  public void tick(Supplier<CoordinatorMessage.Progress> progress) {
+  public void tick(Supplier<Progress> progress) {
     progressSource = progress;
     if (failure != null) {
       throw failure;
@@ -149,7 +158,7 @@ public final class CoordinatorClient {
     if (isReachable() && membershipView == null) {
       // Only the client of a group of one is admitted before it has a view.
       membershipView = new MembershipView(1, List.of(self));
-      listener.onView(membershipView, CoordinatorMessage.WaitingList.EMPTY);
+      listener.onView(membershipView, WaitingList.EMPTY);
     }
     long nowNs = environment.nowNs();
     if (!closed && reconnector.isDue()) {
@@ -173,14 +182,14 @@ public final class CoordinatorClient {
     }
   }
 
-  public void report(CoordinatorMessage.LinkReport report) {
+  public void report(LinkReport report) {
     linkReport = report;
     send(report);
   }
 
   /** Asks for a view that includes this worker. */
   public void requestAdmission() {
-    pendingRequest = new CoordinatorMessage.ReadyToJoin();
+    pendingRequest = new ReadyToJoin();
     send(pendingRequest);
   }
 
@@ -189,7 +198,7 @@ public final class CoordinatorClient {
    * #close}.
    */
   public void leave(boolean handsOver) {
-    pendingRequest = new CoordinatorMessage.Leave(handsOver, progressSource.get().leader());
+    pendingRequest = new Leave(handsOver, progressSource.get().leader());
     send(pendingRequest);
   }
 
@@ -224,7 +233,7 @@ public final class CoordinatorClient {
   }
 
   private void handleMessage(CoordinatorMessage message, CoordinatorConnection from) {
-    if (message instanceof CoordinatorMessage.Waiting waiting) {
+    if (message instanceof Waiting waiting) {
       from.waiting = true;
       down = false;
       lastRejection = waiting.lastRejection();
@@ -232,7 +241,7 @@ public final class CoordinatorClient {
           waiting.absent().stream().map(rank -> "rank " + rank).collect(Collectors.joining(", "))
               + (waiting.absent().size() == 1 ? " has" : " have")
               + " not joined";
-    } else if (message instanceof CoordinatorMessage.ViewUpdate view) {
+    } else if (message instanceof ViewUpdate view) {
       if (!from.admitted) {
         // Not earlier, because a coordinator that is recovering its view cannot act on the request.
         send(pendingRequest);
@@ -248,15 +257,15 @@ public final class CoordinatorClient {
               view.membershipView().number(),
               withDialableAddresses(view.membershipView().members()));
       notifyListener(view.waitingList());
-    } else if (message instanceof CoordinatorMessage.WaitingList waitingList) {
+    } else if (message instanceof WaitingList waitingList) {
       notifyListener(waitingList);
-    } else if (message instanceof CoordinatorMessage.Reply reply) {
+    } else if (message instanceof Reply reply) {
       from.gotReply = true;
       handleReply(reply);
     }
   }
 
-  private void notifyListener(CoordinatorMessage.WaitingList waitingList) {
+  private void notifyListener(WaitingList waitingList) {
     MembershipView view = membershipView;
     if (view == null
         || view.members().isEmpty()
@@ -268,13 +277,13 @@ public final class CoordinatorClient {
     }
     listener.onView(
         view,
-        new CoordinatorMessage.WaitingList(
+        new WaitingList(
             withDialableAddresses(waitingList.nonMembers()),
             waitingList.absent(),
             waitingList.revoked()));
   }
 
-  private void handleReply(CoordinatorMessage.Reply reply) {
+  private void handleReply(Reply reply) {
     String reason = reply.reason();
     switch (reply.decision()) {
       case REFUSED -> failure = new MismatchException("cannot join: " + reason);
@@ -305,11 +314,7 @@ public final class CoordinatorClient {
         status =
             config.coordinatorName()
                 + " has lost its view file, and waits to hear from every member";
-        send(
-            membershipView == null
-                ? null
-                : new CoordinatorMessage.ViewUpdate(
-                    membershipView, CoordinatorMessage.WaitingList.EMPTY));
+        send(membershipView == null ? null : new ViewUpdate(membershipView, WaitingList.EMPTY));
       }
     }
   }

@@ -1,17 +1,37 @@
 package io.gradwire.internal.membership;
 
+import io.gradwire.internal.settings.ConnectionSettings;
+import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.internal.wire.MalformedMessageException;
+import io.gradwire.internal.wire.RecordCodec;
 import io.gradwire.internal.wire.WireReader;
 import io.netty.buffer.ByteBuf;
+import java.util.BitSet;
 import java.util.List;
 import java.util.Locale;
 
-/**
- * The messages between a worker and the coordinator. Each is encoded as a type byte followed by its
- * fields in order.
- */
+/** The messages between a worker and the coordinator. {@link RecordCodec} describes their bytes. */
 public sealed interface CoordinatorMessage {
   /** The first type byte, which is above those of the messages between members. */
   int FIRST_TYPE = 64;
+
+  RecordCodec<CoordinatorMessage> CODEC =
+      new RecordCodec<>(
+          FIRST_TYPE,
+          List.of(
+              Join.class,
+              Waiting.class,
+              ViewUpdate.class,
+              WaitingList.class,
+              Reply.class,
+              LinkReport.class,
+              Progress.class,
+              ReadyToJoin.class,
+              Leave.class,
+              StatusRequest.class,
+              Status.class,
+              SubgroupHello.class));
 
   /**
    * A worker asks to join. This is the hello of its connection, or follows a {@link SubgroupHello}.
@@ -35,7 +55,15 @@ public sealed interface CoordinatorMessage {
       long peerTimeoutNs,
       long joinTimeoutNs,
       long predecessor)
-      implements CoordinatorMessage {
+      implements CoordinatorMessage, RecordCodec.Validated {
+    @Override
+    public void validate() {
+      if (groupConfig.isSubgroup()
+          && (memberInfo.rank() < 0 || memberInfo.rank() >= groupConfig.size())) {
+        throw new MalformedMessageException("sent a rank beyond its group");
+      }
+    }
+
     Join from(MemberInfo sender) {
       return new Join(
           groupConfig,
@@ -117,8 +145,20 @@ public sealed interface CoordinatorMessage {
       long roundTripNs,
       List<RelayPath> paths,
       LeaderReport leader)
-      implements CoordinatorMessage {
+      implements CoordinatorMessage, RecordCodec.Validated {
     static final Progress NONE = new Progress(0, 0, 0, 0, List.of(), LeaderReport.NONE);
+
+    @Override
+    public void validate() {
+      if (paths.size() > ConnectionSettings.MAX_RELAYS + 1
+          || paths.stream()
+              .anyMatch(
+                  path ->
+                      path.relay.length() > HostPort.MAX_CHARS
+                          || path.rankSet.length() > WorkerSettings.MAX_SIZE)) {
+        throw new MalformedMessageException("sent impossible paths");
+      }
+    }
   }
 
   /**
@@ -143,9 +183,18 @@ public sealed interface CoordinatorMessage {
 
   /**
    * The higher ranks that a member reaches through one relay, or directly if {@code relay} is
-   * empty.
+   * empty. They are bits, so that the status of the largest group fits one message.
    */
-  record RelayPath(String relay, List<Integer> ranks) {}
+  record RelayPath(String relay, BitSet rankSet) {
+    public RelayPath(String relay, List<Integer> ranks) {
+      this(relay, new BitSet());
+      ranks.forEach(rankSet::set);
+    }
+
+    public List<Integer> ranks() {
+      return rankSet.stream().boxed().toList();
+    }
+  }
 
   /** A joiner has caught up, and asks for a view that includes it. */
   record ReadyToJoin() implements CoordinatorMessage {}
@@ -197,10 +246,10 @@ public sealed interface CoordinatorMessage {
   }
 
   default byte[] encode() {
-    return WireReader.encode(out -> CoordinatorMessageCodec.write(this, out));
+    return CODEC.encode(this);
   }
 
   static CoordinatorMessage decode(ByteBuf bytes) {
-    return CoordinatorMessageCodec.read(new WireReader(bytes));
+    return CODEC.decode(new WireReader(bytes));
   }
 }

@@ -1,5 +1,6 @@
 package io.gradwire.internal.membership;
 
+import io.gradwire.internal.membership.CoordinatorMessage.Status;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.ListenFailedException;
@@ -106,7 +107,7 @@ public final class CoordinatorServer implements AutoCloseable {
     return failure;
   }
 
-  public synchronized CoordinatorMessage.Status status() {
+  public synchronized Status status() {
     return coordinator.status(transport.settings().job());
   }
 

@@ -1,5 +1,6 @@
 package io.gradwire.internal.membership;
 
+import io.gradwire.internal.membership.CoordinatorMessage.LinkReport;
 import java.util.Comparator;
 import java.util.HashSet;
 import java.util.List;
@@ -47,12 +48,11 @@ final class EvictionPolicy {
     Set<Edge> lost = new HashSet<>();
     Set<Edge> bad = new HashSet<>();
     for (MemberRecord record : members) {
-      reportedRanks(record, view, CoordinatorMessage.LinkReport::lost)
+      reportedRanks(record, view, LinkReport::lost)
           .forEach(rank -> lost.add(Edge.between(record.rank(), rank)));
-      reportedRanks(record, view, CoordinatorMessage.LinkReport::unstable)
+      reportedRanks(record, view, LinkReport::unstable)
           .forEach(rank -> bad.add(Edge.between(record.rank(), rank)));
-      List<MemberRecord> goneReporters =
-          reporters(members, view, CoordinatorMessage.LinkReport::gone, record);
+      List<MemberRecord> goneReporters = reporters(members, view, LinkReport::gone, record);
       if (goneReporters.size() > 1 || (goneReporters.size() == 1 && record.isSilent(nowNs))) {
         evicted.add(record.rank());
       } else if (goneReporters.size() == 1) {
@@ -92,9 +92,8 @@ final class EvictionPolicy {
   /** Without this count, one member could have the others evicted one after another. */
   private static void countAccusation(
       List<MemberRecord> members, int view, MemberRecord evicted, long nowNs) {
-    Set<MemberRecord> accusers =
-        new HashSet<>(reporters(members, view, CoordinatorMessage.LinkReport::gone, evicted));
-    accusers.addAll(reporters(members, view, CoordinatorMessage.LinkReport::lost, evicted));
+    Set<MemberRecord> accusers = new HashSet<>(reporters(members, view, LinkReport::gone, evicted));
+    accusers.addAll(reporters(members, view, LinkReport::lost, evicted));
     if (accusers.size() == 1 && !evicted.isSilent(nowNs)) {
       accusers.iterator().next().evictionsCaused++;
     }
@@ -103,15 +102,13 @@ final class EvictionPolicy {
   /** Whether one of these members reports another as gone, and the report is not confirmed yet. */
   static boolean awaitsEvidence(List<MemberRecord> members, int view) {
     return members.stream()
-        .anyMatch(
-            record ->
-                !reporters(members, view, CoordinatorMessage.LinkReport::gone, record).isEmpty());
+        .anyMatch(record -> !reporters(members, view, LinkReport::gone, record).isEmpty());
   }
 
   private static List<MemberRecord> reporters(
       List<MemberRecord> members,
       int view,
-      Function<CoordinatorMessage.LinkReport, List<Integer>> list,
+      Function<LinkReport, List<Integer>> list,
       MemberRecord subject) {
     return members.stream()
         .filter(
@@ -121,10 +118,8 @@ final class EvictionPolicy {
   }
 
   private static List<Integer> reportedRanks(
-      MemberRecord reporter,
-      int view,
-      Function<CoordinatorMessage.LinkReport, List<Integer>> list) {
-    CoordinatorMessage.LinkReport linkReport = reporter.linkReport;
+      MemberRecord reporter, int view, Function<LinkReport, List<Integer>> list) {
+    LinkReport linkReport = reporter.linkReport;
     return linkReport != null && linkReport.view() == view ? list.apply(linkReport) : List.of();
   }
 }

@@ -2,6 +2,7 @@ package io.gradwire.internal.membership;
 
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
 import io.netty.buffer.ByteBuf;
@@ -12,12 +13,26 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
+import java.util.function.BiConsumer;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
 
 /**
- * A {@link ViewStore} in a checkpoint file. Sites, keys and sub-groups are written only if there
- * are any.
+ * A {@link ViewStore} in a checkpoint file. The last four entries are written only if they apply.
+ * {@link WireReader} describes the fields' formats.
+ *
+ * <pre>
+ * job      text
+ * terms    | size u32 | minMembers u32 |
+ * roster   | view number u32 | list of member |
+ * sites    | site text | for each member of the roster
+ * groups   list of: | path text | list of rank u32 | minMembers u32 | view number u32 |
+ *                   | list of: member, site text |
+ * keys     list of: | incarnation u64 | key text |
+ * partial  1
+ *
+ * member:  | rank u32 | incarnation u64 | port u32 | host text |
+ * </pre>
  */
 public record FileViewStore(Path file, String job) implements ViewStore {
   private static final String KIND = "view";
@@ -42,70 +57,74 @@ public record FileViewStore(Path file, String job) implements ViewStore {
                 job));
       }
       try {
-        Map<Long, String> keys = readKeys(in);
-        return Optional.of(
-            new Entry(
-                GroupConfig.read(WireReader.of(in.bytes("terms"))),
-                readView(in, keys),
-                in.has(GROUPS) ? readGroups(WireReader.of(in.bytes(GROUPS)), keys) : List.of(),
-                in.has(PARTIAL)));
+        return Optional.of(readWorld(in));
       } catch (MalformedMessageException e) {
         throw in.error("holds no valid view; delete it");
       }
     }
   }
 
-  /** Reads the members' keys, by incarnation. */
-  private static Map<Long, String> readKeys(CheckpointEntryReader in) {
+  private static Entry readWorld(CheckpointEntryReader in) {
     Map<Long, String> keys = new HashMap<>();
     if (in.has(KEYS)) {
       WireReader list = WireReader.of(in.bytes(KEYS));
       list.readList(() -> Map.entry(list.readLong(), list.readText()))
           .forEach(entry -> keys.put(entry.getKey(), entry.getValue()));
     }
-    return keys;
+    WireReader terms = WireReader.of(in.bytes("terms"));
+    GroupConfig config = new GroupConfig(terms.readInt(), terms.readInt());
+    config.validate();
+    Supplier<String> sites = in.has(SITES) ? WireReader.of(in.bytes(SITES))::readText : () -> "";
+    MembershipView view = readView(WireReader.of(in.bytes("roster")), sites, keys);
+    List<Entry> groups = List.of();
+    if (in.has(GROUPS)) {
+      WireReader list = WireReader.of(in.bytes(GROUPS));
+      groups = list.readList(() -> readGroup(list, keys));
+    }
+    return new Entry(config, view, groups, in.has(PARTIAL));
   }
 
-  private static MembershipView readView(CheckpointEntryReader in, Map<Long, String> keys) {
-    WireReader members = WireReader.of(in.bytes("roster"));
-    Supplier<String> sites = in.has(SITES) ? WireReader.of(in.bytes(SITES))::readText : () -> "";
-    return readView(members, sites, keys);
+  private static Entry readGroup(WireReader in, Map<Long, String> keys) {
+    String path = in.readText();
+    List<Integer> ranks = in.readList(in::readInt);
+    GroupConfig config = new GroupConfig(ranks.size(), in.readInt(), path, ranks);
+    config.validate();
+    MembershipView view = readView(in, in::readText, keys);
+    if (view.ranks().stream().anyMatch(rank -> rank >= config.size())) {
+      throw new MalformedMessageException("holds a rank beyond its group");
+    }
+    return new Entry(config, view);
   }
 
   private static MembershipView readView(
       WireReader in, Supplier<String> sites, Map<Long, String> keys) {
-    return MembershipView.read(
-        in,
+    Supplier<MemberInfo> member =
         () -> {
-          MemberInfo member = MemberInfo.read(in, sites);
-          return member.withKey(keys.getOrDefault(member.incarnation(), ""));
-        });
-  }
-
-  private static List<Entry> readGroups(WireReader in, Map<Long, String> keys) {
-    List<Entry> groups =
-        in.readList(
-            () -> new Entry(GroupConfig.readSubgroup(in), readView(in, in::readText, keys)));
-    for (Entry group : groups) {
-      if (group.membershipView().ranks().stream()
-          .anyMatch(rank -> rank >= group.groupConfig().size())) {
-        throw new MalformedMessageException("holds a rank beyond its group");
-      }
-    }
-    return groups;
+          int rank = in.readInt();
+          long incarnation = in.readLong();
+          int port = in.readInt();
+          HostPort address = new HostPort(in.readText(), port);
+          return new MemberInfo(
+              rank, incarnation, address, sites.get(), keys.getOrDefault(incarnation, ""));
+        };
+    MembershipView view = new MembershipView(in.readInt(), in.readList(member));
+    view.members().forEach(MemberInfo::validate);
+    view.validate();
+    return view;
   }
 
   @Override
   public void write(Entry entry) {
+    GroupConfig config = entry.groupConfig();
     List<MemberInfo> members = entry.membershipView().members();
     CheckpointWriter writer =
         new CheckpointWriter(KIND)
             .put("job", job)
-            .put("terms", WireReader.encode(entry.groupConfig()::write))
             .put(
-                "roster",
+                "terms",
                 WireReader.encode(
-                    out -> entry.membershipView().write(out, MemberInfo::writeWithoutSiteAndKey)));
+                    out -> out.writeIntLE(config.size()).writeIntLE(config.minMembers())))
+            .put("roster", WireReader.encode(out -> writeView(out, entry.membershipView(), false)));
     if (members.stream().anyMatch(member -> !member.site().isEmpty())) {
       writer.put(
           SITES,
@@ -113,7 +132,7 @@ public record FileViewStore(Path file, String job) implements ViewStore {
               out -> members.forEach(member -> WireReader.writeText(out, member.site()))));
     }
     if (!entry.groups().isEmpty()) {
-      writer.put(GROUPS, WireReader.encode(out -> write(entry.groups(), out)));
+      writer.put(GROUPS, encodeList(entry.groups(), FileViewStore::writeGroup));
     }
     List<MemberInfo> keyed =
         Stream.concat(Stream.of(entry), entry.groups().stream())
@@ -121,7 +140,12 @@ public record FileViewStore(Path file, String job) implements ViewStore {
             .filter(member -> !member.key().isEmpty())
             .toList();
     if (!keyed.isEmpty()) {
-      writer.put(KEYS, WireReader.encode(out -> writeKeys(keyed, out)));
+      writer.put(
+          KEYS,
+          encodeList(
+              keyed,
+              (out, member) ->
+                  WireReader.writeText(out.writeLongLE(member.incarnation()), member.key())));
     }
     if (entry.partial()) {
       writer.put(PARTIAL, 1);
@@ -129,20 +153,25 @@ public record FileViewStore(Path file, String job) implements ViewStore {
     writer.save(file);
   }
 
-  private static void writeKeys(List<MemberInfo> members, ByteBuf out) {
-    WireReader.writeList(
-        out,
-        members,
-        member -> WireReader.writeText(out.writeLongLE(member.incarnation()), member.key()));
+  private static <T> byte[] encodeList(List<T> items, BiConsumer<ByteBuf, T> writer) {
+    return WireReader.encode(
+        out -> WireReader.writeList(out, items, item -> writer.accept(out, item)));
   }
 
-  private static void write(List<Entry> groups, ByteBuf out) {
-    WireReader.writeList(
-        out,
-        groups,
-        group -> {
-          group.groupConfig().writeSubgroup(out);
-          group.membershipView().write(out, MemberInfo::writeWithoutKey);
-        });
+  private static void writeGroup(ByteBuf out, Entry group) {
+    WireReader.writeText(out, group.groupConfig().path());
+    WireReader.writeList(out, group.groupConfig().ranks(), out::writeIntLE);
+    writeView(out.writeIntLE(group.groupConfig().minMembers()), group.membershipView(), true);
+  }
+
+  private static void writeView(ByteBuf out, MembershipView view, boolean withSites) {
+    out.writeIntLE(view.number()).writeIntLE(view.members().size());
+    for (MemberInfo member : view.members()) {
+      out.writeIntLE(member.rank()).writeLongLE(member.incarnation());
+      WireReader.writeText(out.writeIntLE(member.address().port()), member.address().host());
+      if (withSites) {
+        WireReader.writeText(out, member.site());
+      }
+    }
   }
 }

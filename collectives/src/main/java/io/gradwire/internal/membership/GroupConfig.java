@@ -2,8 +2,7 @@ package io.gradwire.internal.membership;
 
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.internal.wire.MalformedMessageException;
-import io.gradwire.internal.wire.WireReader;
-import io.netty.buffer.ByteBuf;
+import io.gradwire.internal.wire.RecordCodec;
 import java.util.List;
 import java.util.Locale;
 
@@ -13,7 +12,8 @@ import java.util.Locale;
  * @param path the names from the world down to a sub-group, joined by slashes; empty for the world
  * @param ranks for each rank of a sub-group, the worker's rank in the parent
  */
-public record GroupConfig(int size, int minMembers, String path, List<Integer> ranks) {
+public record GroupConfig(int size, int minMembers, String path, List<Integer> ranks)
+    implements RecordCodec.Validated {
   static final char SEPARATOR = '/';
 
   /** How deeply sub-groups may be nested. */
@@ -141,36 +141,17 @@ public record GroupConfig(int size, int minMembers, String path, List<Integer> r
         expected.ranks);
   }
 
-  /** Writes the world's config. See {@link #writeSubgroup} for a sub-group's. */
-  void write(ByteBuf out) {
-    out.writeIntLE(size).writeIntLE(minMembers);
-  }
-
-  static GroupConfig read(WireReader in) {
-    return validate(new GroupConfig(in.readInt(), in.readInt()));
-  }
-
-  void writeSubgroup(ByteBuf out) {
-    WireReader.writeText(out, path);
-    WireReader.writeList(out, ranks, out::writeIntLE);
-    out.writeIntLE(minMembers);
-  }
-
-  static GroupConfig readSubgroup(WireReader in) {
-    String path = in.readText();
-    List<Integer> ranks = in.readList(in::readInt);
-    if (!isValidPath(path) || !areValidRanks(ranks, WorkerSettings.MAX_SIZE)) {
+  @Override
+  public void validate() {
+    if (isSubgroup()
+        ? !isValidPath(path)
+            || !areValidRanks(ranks, WorkerSettings.MAX_SIZE)
+            || ranks.size() != size
+        : !ranks.isEmpty()) {
       throw new MalformedMessageException("sent a malformed group");
     }
-    return validate(new GroupConfig(ranks.size(), in.readInt(), path, ranks));
-  }
-
-  private static GroupConfig validate(GroupConfig groupConfig) {
-    if (groupConfig.minMembers < 1
-        || groupConfig.minMembers > groupConfig.size
-        || groupConfig.size > WorkerSettings.MAX_SIZE) {
+    if (minMembers < 1 || minMembers > size || size > WorkerSettings.MAX_SIZE) {
       throw new MalformedMessageException("sent an impossible world size");
     }
-    return groupConfig;
   }
 }

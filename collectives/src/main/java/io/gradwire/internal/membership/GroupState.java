@@ -2,6 +2,13 @@ package io.gradwire.internal.membership;
 
 import io.gradwire.internal.membership.Coordinator.Client;
 import io.gradwire.internal.membership.CoordinatorMessage.Decision;
+import io.gradwire.internal.membership.CoordinatorMessage.Join;
+import io.gradwire.internal.membership.CoordinatorMessage.LeaderReport;
+import io.gradwire.internal.membership.CoordinatorMessage.Reply;
+import io.gradwire.internal.membership.CoordinatorMessage.Status;
+import io.gradwire.internal.membership.CoordinatorMessage.ViewUpdate;
+import io.gradwire.internal.membership.CoordinatorMessage.Waiting;
+import io.gradwire.internal.membership.CoordinatorMessage.WaitingList;
 import io.gradwire.internal.membership.MemberRecord.Role;
 import java.util.ArrayList;
 import java.util.BitSet;
@@ -47,7 +54,7 @@ final class GroupState {
    * The leader as the members last reported it. It is kept after the group ends, so that a launcher
    * can tell whether the job succeeded.
    */
-  CoordinatorMessage.LeaderReport leader = CoordinatorMessage.LeaderReport.NONE;
+  LeaderReport leader = LeaderReport.NONE;
 
   /** By rank, what each member last said of itself. */
   private final BitSet skippedExport = new BitSet();
@@ -88,7 +95,7 @@ final class GroupState {
     return !recordByClient.isEmpty();
   }
 
-  void connect(MemberRecord record, Client client, CoordinatorMessage.Join join) {
+  void connect(MemberRecord record, Client client, Join join) {
     if (record.client != null) {
       recordByClient.remove(record.client);
       // Dials can overtake each other, so the dropped connection may be the newer one. Aborting it
@@ -102,9 +109,9 @@ final class GroupState {
     stalledSinceNs = record.role == Role.MEMBER ? NEVER : stalledSinceNs;
     hasPendingUpdate = true;
     if (record.role == Role.RECOVERING) {
-      client.send(new CoordinatorMessage.Reply(Decision.SEND_VIEW, ""));
+      client.send(new Reply(Decision.SEND_VIEW, ""));
     } else if (currentView != null) {
-      client.send(new CoordinatorMessage.ViewUpdate(currentView, waitingList()));
+      client.send(new ViewUpdate(currentView, waitingList()));
     }
   }
 
@@ -154,7 +161,7 @@ final class GroupState {
         .toList();
   }
 
-  CoordinatorMessage.WaitingList waitingList() {
+  WaitingList waitingList() {
     List<MemberInfo> nonMembers = new ArrayList<>();
     List<Integer> absent = new ArrayList<>();
     List<Integer> revoked = new ArrayList<>();
@@ -167,7 +174,7 @@ final class GroupState {
         absent.add(record.rank());
       }
     }
-    return new CoordinatorMessage.WaitingList(nonMembers, absent, revoked);
+    return new WaitingList(nonMembers, absent, revoked);
   }
 
   /** Sends the workers what has changed without a new view. */
@@ -175,9 +182,7 @@ final class GroupState {
     if (hasPendingUpdate) {
       hasPendingUpdate = false;
       CoordinatorMessage update =
-          currentView != null
-              ? waitingList()
-              : new CoordinatorMessage.Waiting(freeRanks(), lastRejection);
+          currentView != null ? waitingList() : new Waiting(freeRanks(), lastRejection);
       records.values().stream()
           .filter(record -> record.role != Role.RECOVERING)
           .forEach(record -> record.send(update));
@@ -203,26 +208,26 @@ final class GroupState {
             || !holder.isAbsentFor(Math.max(RECONNECT_NS, holder.timeoutNs), nowNs));
   }
 
-  void noteLeader(int sender, CoordinatorMessage.LeaderReport report) {
+  void noteLeader(int sender, LeaderReport report) {
     leader = leader.orNewer(report);
     skippedExport.set(sender, report.skippedExport());
   }
 
   /** A new group begins. */
   void forgetLeader() {
-    leader = CoordinatorMessage.LeaderReport.NONE;
+    leader = LeaderReport.NONE;
     skippedExport.clear();
   }
 
-  CoordinatorMessage.Status status(String job) {
+  Status status(String job) {
     GroupConfig effective =
         groupConfig == null || records.isEmpty() ? new GroupConfig(0, 0) : groupConfig;
-    return new CoordinatorMessage.Status(
+    return new Status(
         job,
         effective.size(),
         effective.minMembers(),
         currentView == null ? 0 : currentView.number(),
-        new CoordinatorMessage.LeaderReport(
+        new LeaderReport(
             leader.round(),
             leader.rank(),
             leader.finishedJob(),

@@ -1,6 +1,10 @@
 package io.gradwire.internal.membership;
 
+import io.gradwire.internal.membership.CoordinatorMessage.Decision;
+import io.gradwire.internal.membership.CoordinatorMessage.LinkReport;
+import io.gradwire.internal.membership.CoordinatorMessage.Progress;
 import io.gradwire.internal.membership.CoordinatorMessage.WorkerState;
+import io.gradwire.internal.membership.CoordinatorMessage.WorkerStatus;
 import org.jspecify.annotations.Nullable;
 
 /** The coordinator's record of one incarnation of a worker. */
@@ -32,8 +36,8 @@ final class MemberRecord {
   /** The worker's peer timeout, or 0 until it has connected. */
   long timeoutNs;
 
-  CoordinatorMessage.Progress progress = CoordinatorMessage.Progress.NONE;
-  CoordinatorMessage.@Nullable LinkReport linkReport;
+  Progress progress = Progress.NONE;
+  @Nullable LinkReport linkReport;
 
   /** When the list of gone members in the worker's link report last changed. */
   long goneReportedNs;
@@ -59,7 +63,7 @@ final class MemberRecord {
     return memberInfo.rank();
   }
 
-  void onLinkReport(CoordinatorMessage.LinkReport report, long nowNs) {
+  void onLinkReport(LinkReport report, long nowNs) {
     if (linkReport == null
         || linkReport.view() != report.view()
         || !linkReport.gone().equals(report.gone())) {
@@ -87,14 +91,14 @@ final class MemberRecord {
   }
 
   /** Sends a final reply, and closes the worker's connection. */
-  void reject(CoordinatorMessage.Decision decision, String reason) {
+  void reject(Decision decision, String reason) {
     if (client != null) {
       client.reject(decision, reason);
       client = null;
     }
   }
 
-  CoordinatorMessage.WorkerStatus toStatus(long nowNs) {
+  WorkerStatus toStatus(long nowNs) {
     WorkerState state =
         switch (role) {
           case WAITING, RECOVERING -> WorkerState.WAITING;
@@ -103,6 +107,6 @@ final class MemberRecord {
           case RETIRED -> WorkerState.LEFT;
           case MEMBER -> isSilent(nowNs) ? WorkerState.SILENT : WorkerState.MEMBER;
         };
-    return new CoordinatorMessage.WorkerStatus(memberInfo, state, progress);
+    return new WorkerStatus(memberInfo, state, progress);
   }
 }

@@ -2,6 +2,8 @@ package io.gradwire.internal.membership;
 
 import static java.util.Objects.requireNonNull;
 
+import io.gradwire.internal.membership.CoordinatorMessage.Status;
+import io.gradwire.internal.membership.CoordinatorMessage.StatusRequest;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.transport.internal.CloseReason;
@@ -32,7 +34,7 @@ public final class StatusQuery implements Connection.Listener {
   private static final String CHECK_THE_ADDRESS =
       "give the job's GRADWIRE_COORDINATOR, or its MASTER_ADDR:MASTER_PORT, while it runs";
 
-  private final CompletableFuture<CoordinatorMessage.Status> reply = new CompletableFuture<>();
+  private final CompletableFuture<Status> reply = new CompletableFuture<>();
 
   private boolean opened;
 
@@ -46,18 +48,15 @@ public final class StatusQuery implements Connection.Listener {
    *
    * @throws UncheckedIOException if no coordinator has replied by the timeout
    */
-  public static CoordinatorMessage.Status fetch(
-      HostPort coordinator, TrustConfig trust, Duration timeout) throws InterruptedException {
+  public static Status fetch(HostPort coordinator, TrustConfig trust, Duration timeout)
+      throws InterruptedException {
     StatusQuery query = new StatusQuery();
     // The transport's own deadlines are longer, so that every timeout gets the same message.
     TransportSettings settings =
         new TransportSettings("", timeout.multipliedBy(2), 1, null).withTrust(trust);
     try (Transport transport = new NettyTransport(settings, ChannelProvider.tcp())) {
       transport.dial(
-          coordinator.unresolved(),
-          ExpectedPeer.COORDINATOR,
-          new CoordinatorMessage.StatusRequest().encode(),
-          query);
+          coordinator.unresolved(), ExpectedPeer.COORDINATOR, new StatusRequest().encode(), query);
       return query.reply.get(timeout.toNanos(), TimeUnit.NANOSECONDS);
     } catch (TimeoutException e) {
       throw query.failure(coordinator, "did not answer within " + UnitParser.format(timeout), e);
@@ -85,8 +84,7 @@ public final class StatusQuery implements Connection.Listener {
   @Override
   public void received(InboundMessage message) {
     try (message) {
-      if (!(CoordinatorMessage.decode(message.bytes())
-          instanceof CoordinatorMessage.Status status)) {
+      if (!(CoordinatorMessage.decode(message.bytes()) instanceof Status status)) {
         throw new MalformedMessageException("sent something other than a status");
       }
       reply.complete(status);

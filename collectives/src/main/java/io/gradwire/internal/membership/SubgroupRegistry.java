@@ -4,6 +4,8 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.membership.Coordinator.Client;
 import io.gradwire.internal.membership.CoordinatorMessage.Decision;
+import io.gradwire.internal.membership.CoordinatorMessage.Join;
+import io.gradwire.internal.membership.CoordinatorMessage.Reply;
 import io.gradwire.internal.membership.MemberRecord.Role;
 import java.util.HashMap;
 import java.util.HashSet;
@@ -12,12 +14,14 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
+import java.util.TreeMap;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 
 /**
  * The coordinator's sub-groups, by path. Each has a {@link GroupCoordinator} like the world's,
- * which is created when its first worker asks to join and removed with its last member.
+ * which is created when its first worker asks to join and removed with its last member. It also
+ * stores the views, since those of the world and of all sub-groups make up one entry.
  */
 final class SubgroupRegistry {
   static final int MAX_GROUPS = 1024;
@@ -31,7 +35,7 @@ final class SubgroupRegistry {
       List<GroupConfig> configs, String reason, Set<Integer> uninformedRanks, long untilNs) {}
 
   private final GroupCoordinator world;
-  private final MultiGroupViewStore viewStore;
+  private final ViewStore store;
   private final Predicate<MemberInfo> allowed;
   private final Map<String, GroupCoordinator> groups = new LinkedHashMap<>();
   private final Map<String, RankListConflict> conflicts = new HashMap<>();
@@ -39,37 +43,72 @@ final class SubgroupRegistry {
   /** The groups whose parent has ended. */
   private final Set<String> orphans = new HashSet<>();
 
-  SubgroupRegistry(
-      GroupCoordinator world, MultiGroupViewStore viewStore, Predicate<MemberInfo> allowed) {
+  private final Map<String, ViewStore.Entry> storedGroups = new TreeMap<>();
+  private ViewStore.@Nullable Entry storedWorld;
+
+  /** Whether a sub-group may be running of which there is no record. */
+  private boolean partial = true;
+
+  SubgroupRegistry(GroupCoordinator world, ViewStore store, Predicate<MemberInfo> allowed) {
     this.allowed = allowed;
     this.world = world;
-    this.viewStore = viewStore;
+    this.store = store;
   }
 
+  /** Resumes the world and its sub-groups from their stored views. */
   void resume(ViewStore.Entry entry) {
-    open(entry.groupConfig().path()).viewSequencer.resume(entry);
-    if (!world.isRunning()) {
-      orphans.add(entry.groupConfig().path());
+    storedWorld = entry;
+    partial = entry.partial();
+    world.viewSequencer.resume(entry);
+    for (ViewStore.Entry group : entry.groups()) {
+      String path = group.groupConfig().path();
+      storedGroups.put(path, group);
+      open(path).viewSequencer.resume(group);
+      if (!world.isRunning()) {
+        orphans.add(path);
+      }
     }
   }
 
   private GroupCoordinator open(String path) {
     GroupCoordinator group =
         new GroupCoordinator(null, this::write, rank -> isExpected(path, rank), allowed);
-    group.state.hasHistory = !viewStore.isPartial();
+    group.state.hasHistory = !partial;
     groups.put(path, group);
     return group;
   }
 
   /** Stores the view of any group, including the world. */
   void write(ViewStore.Entry entry) {
-    viewStore.write(entry);
+    store(entry);
     String path = entry.groupConfig().path();
     conflicts.remove(path);
     if (entry.membershipView().members().isEmpty()) {
       String prefix = path.isEmpty() ? "" : path + GroupConfig.SEPARATOR;
       groups.keySet().stream().filter(other -> other.startsWith(prefix)).forEach(orphans::add);
       conflicts.keySet().removeIf(other -> other.startsWith(prefix));
+    }
+  }
+
+  private void store(ViewStore.Entry entry) {
+    if (!entry.groupConfig().isSubgroup()) {
+      storedWorld = entry;
+      // A coordinator that forms the world, instead of recovering it, sees every sub-group begin.
+      partial &= world.isRunning() || !world.state.records(Role.RECOVERING).isEmpty();
+    } else if (entry.membershipView().members().isEmpty()) {
+      storedGroups.remove(entry.groupConfig().path());
+    } else {
+      storedGroups.put(entry.groupConfig().path(), entry);
+    }
+    // Until the world's view has been recovered there is no entry to add to. A restart then
+    // recovers the sub-groups again.
+    if (storedWorld != null) {
+      store.write(
+          new ViewStore.Entry(
+              storedWorld.groupConfig(),
+              storedWorld.membershipView(),
+              List.copyOf(storedGroups.values()),
+              partial));
     }
   }
 
@@ -94,7 +133,7 @@ final class SubgroupRegistry {
    * Handles a request to join. Returns the group that took the request, or null if it was rejected
    * before that.
    */
-  @Nullable GroupCoordinator onJoin(Client client, CoordinatorMessage.Join join) {
+  @Nullable GroupCoordinator onJoin(Client client, Join join) {
     String path = join.groupConfig().path();
     removeIfUnused(path);
     GroupCoordinator group = groups.get(path);
@@ -108,8 +147,7 @@ final class SubgroupRegistry {
       return null;
     }
     group = group == null ? open(path) : group;
-    CoordinatorMessage.Reply rejection =
-        join.reconnecting() || join.view() > 0 ? null : checkJoin(group, join);
+    Reply rejection = join.reconnecting() || join.view() > 0 ? null : checkJoin(group, join);
     if (rejection != null) {
       client.reject(rejection.decision(), rejection.reason());
       return null;
@@ -119,28 +157,24 @@ final class SubgroupRegistry {
   }
 
   /** Returns the rejection of a new worker under the rules that only sub-groups have, or null. */
-  private CoordinatorMessage.@Nullable Reply checkJoin(
-      GroupCoordinator group, CoordinatorMessage.Join join) {
+  private @Nullable Reply checkJoin(GroupCoordinator group, Join join) {
     GroupConfig groupConfig = join.groupConfig();
-    if (runningParentOf(groupConfig) == null) {
+    GroupCoordinator parent = runningParentOf(groupConfig);
+    if (parent == null) {
       // Without the parent's view the coordinator cannot tell which ranks are really absent, and
       // might form a second group beside a running one.
-      return viewStore.isPartial()
-          ? new CoordinatorMessage.Reply(
+      return partial
+          ? new Reply(
               Decision.BUSY,
               "has lost its record of the parent, and waits to hear from every member")
-          : new CoordinatorMessage.Reply(Decision.ENDED, "no longer serves the parent group");
+          : new Reply(Decision.ENDED, "no longer serves the parent group");
     }
-    MemberRecord holder =
-        requireNonNull(runningParentOf(groupConfig))
-            .state
-            .holderOf(groupConfig.ranks().get(join.memberInfo().rank()));
+    MemberRecord holder = parent.state.holderOf(groupConfig.ranks().get(join.memberInfo().rank()));
     String key = join.memberInfo().key();
     if (holder != null
         ? !holder.memberInfo.key().equals(key)
         : world.state.records().stream().anyMatch(record -> !record.memberInfo.key().equals(key))) {
-      return new CoordinatorMessage.Reply(
-          Decision.BUSY, "does not have this key at that rank of the parent");
+      return new Reply(Decision.BUSY, "does not have this key at that rank of the parent");
     }
     if (group.isRunning()) {
       return checkJoinToRunning(group, join);
@@ -149,7 +183,7 @@ final class SubgroupRegistry {
     if (conflict != null
         && conflict.configs.contains(groupConfig)
         && conflict.uninformedRanks.remove(groupConfig.ranks().get(join.memberInfo().rank()))) {
-      return new CoordinatorMessage.Reply(Decision.REFUSED, conflict.reason);
+      return new Reply(Decision.REFUSED, conflict.reason);
     }
     if (!group.state.records(Role.WAITING).isEmpty()
         && group.state.records(Role.RECOVERING).isEmpty()
@@ -159,8 +193,7 @@ final class SubgroupRegistry {
     return null;
   }
 
-  private CoordinatorMessage.@Nullable Reply checkJoinToRunning(
-      GroupCoordinator group, CoordinatorMessage.Join join) {
+  private @Nullable Reply checkJoinToRunning(GroupCoordinator group, Join join) {
     String path = join.groupConfig().path();
     boolean closedIt = group.viewSequencer.wasLatestMember(join.predecessor());
     if (!closedIt
@@ -179,16 +212,16 @@ final class SubgroupRegistry {
       return null;
     }
     return closedIt || orphans.contains(path)
-        ? new CoordinatorMessage.Reply(
+        ? new Reply(
             Decision.BUSY, "still serves the last group of this name, which not all have closed")
-        : new CoordinatorMessage.Reply(Decision.REFUSED, group.admission.describeMismatch(join));
+        : new Reply(Decision.REFUSED, group.admission.describeMismatch(join));
   }
 
   /**
    * The workers that are connected are rejected now. This record lets the rest fail as soon as they
    * connect.
    */
-  private void recordConflict(GroupCoordinator group, CoordinatorMessage.Join join) {
+  private void recordConflict(GroupCoordinator group, Join join) {
     GroupConfig existing = requireNonNull(group.state.groupConfig);
     Set<Integer> uninformedRanks = new HashSet<>(existing.ranks());
     uninformedRanks.addAll(join.groupConfig().ranks());

@@ -3,6 +3,7 @@ package io.gradwire.internal.membership;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.membership.CoordinatorMessage.Decision;
+import io.gradwire.internal.membership.CoordinatorMessage.ViewUpdate;
 import io.gradwire.internal.membership.MemberRecord.Role;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -147,8 +148,7 @@ final class ViewSequencer {
   }
 
   void announce(MembershipView view) {
-    CoordinatorMessage.ViewUpdate update =
-        new CoordinatorMessage.ViewUpdate(view, state.waitingList());
+    ViewUpdate update = new ViewUpdate(view, state.waitingList());
     state.hasPendingUpdate = false;
     state.records().forEach(record -> record.send(update));
   }

@@ -1,7 +1,10 @@
 package io.gradwire.internal.mesh;
 
+import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
 import io.netty.buffer.ByteBuf;
+import java.util.ArrayDeque;
+import java.util.Queue;
 
 /**
  * The state of one stream of a {@link ReliableLink} that outlasts a connection: the messages to
@@ -12,10 +15,17 @@ import io.netty.buffer.ByteBuf;
  * every redial would add a window to its memory.
  */
 final class LinkStream {
+  private static final int LOW_BITS = 0xffff;
   private static final int ACK_AFTER_MESSAGES = 64;
   private static final int ACK_AFTER_BYTES = 1 << 20;
 
-  final RetransmitBuffer retransmitBuffer = new RetransmitBuffer();
+  /**
+   * The messages to resend on a new connection. Both ends count messages, so no sequence number is
+   * sent.
+   */
+  final Queue<ByteBuf> unacknowledged = new ArrayDeque<>();
+
+  private long acknowledged;
   private long receivedCount;
   private int messagesSinceAck;
   private int bytesSinceAck;
@@ -61,7 +71,30 @@ final class LinkStream {
 
   /** Reads this stream's part of the peer's RESUME message. */
   void readResume(WireReader in) {
-    retransmitBuffer.acknowledge(in.readLong());
+    acknowledge(in.readLong());
     pausedByPeer = in.readBoolean();
+  }
+
+  /**
+   * Acknowledges from the low 16 bits of the peer's count, which the peer sends long before they
+   * could wrap.
+   */
+  void acknowledgeLowBits(int bits) {
+    acknowledge(acknowledged + ((bits - acknowledged) & LOW_BITS));
+  }
+
+  /** Releases messages, given how many the peer has received in total. */
+  private void acknowledge(long count) {
+    if (count < acknowledged || count > acknowledged + unacknowledged.size()) {
+      throw new MalformedMessageException("acknowledged messages that were never sent");
+    }
+    for (; acknowledged < count; acknowledged++) {
+      unacknowledged.remove().release();
+    }
+  }
+
+  void discard() {
+    unacknowledged.forEach(ByteBuf::release);
+    unacknowledged.clear();
   }
 }

@@ -1,5 +1,12 @@
 package io.gradwire.internal.mesh;
 
+import static io.gradwire.internal.mesh.LinkSequencer.HEADER_BYTES;
+import static io.gradwire.internal.mesh.LinkSequencer.PING;
+import static io.gradwire.internal.mesh.LinkSequencer.PONG;
+import static io.gradwire.internal.mesh.LinkSequencer.READY;
+import static io.gradwire.internal.mesh.LinkSequencer.REDIAL;
+import static io.gradwire.internal.mesh.LinkSequencer.RESUME;
+import static io.gradwire.internal.mesh.LinkSequencer.UNPAUSE;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.membership.MemberInfo;
@@ -10,7 +17,6 @@ import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.InboundMessage;
-import io.gradwire.transport.internal.PerStream;
 import io.gradwire.transport.internal.StreamId;
 import io.netty.buffer.ByteBuf;
 import java.util.ArrayDeque;
@@ -24,34 +30,11 @@ import org.jspecify.annotations.Nullable;
  * <p>The lower rank decides which connection the link uses: any that the higher rank dials, or one
  * that it dialled itself (a reverse dial) once the higher rank has sent READY on it. It then sends
  * RESUME with the number of messages that it has received on each stream, the other end replies
- * likewise, and both resend the rest. Every message carries the low 16 bits of its stream's count,
- * so steady traffic needs no separate acknowledgements.
- *
- * <pre>
- * | kind | 0 | count u16 | value u64 |
- *
- * 32 ACK       on the stream that it acknowledges; all others are on the main stream
- * 33 RESUME    the serial of the decision, and then for each stream | whole count u64 | paused u8 |
- * 34 PING      a time, which 35 PONG returns
- * 36 REDIAL    1 when the sender hears nothing, and 0 when it hears again
- * 37 READY
- * 38 UNPAUSE   a stream; see {@link LinkStream}
- * </pre>
+ * likewise, and both resend the rest. {@link LinkSequencer} describes the messages.
  */
 public final class ReliableLink {
-  /**
-   * Kinds from this one up are the link's control messages, which are neither counted nor resent.
-   */
-  public static final int ACK = 32;
-
-  private static final int RESUME = 33;
-  private static final int PING = 34;
-  private static final int PONG = 35;
-  private static final int REDIAL = 36;
-  private static final int READY = 37;
-  private static final int UNPAUSE = 38;
-  private static final int COUNT_OFFSET = 2;
-  private static final int HEADER_BYTES = 4;
+  /** Kinds from this one up are the link's control messages. */
+  public static final int ACK = LinkSequencer.ACK;
 
   /**
    * Allows a direct and a relayed connection, plus their predecessors whose close has not arrived
@@ -73,7 +56,7 @@ public final class ReliableLink {
   private final Receiver receiver;
   private final boolean isHigherRank;
   private final DialPolicy dialPolicy;
-  private final PerStream<LinkStream> streams = new PerStream<>(stream -> new LinkStream());
+  private final LinkSequencer sequencer;
 
   /** The connections that the lower rank has dialled, and has not yet decided on. */
   private final Queue<LinkConnection> reverseDials = new ArrayDeque<>();
@@ -107,6 +90,7 @@ public final class ReliableLink {
     this.peer = peer;
     this.environment = environment;
     this.receiver = receiver;
+    sequencer = new LinkSequencer(environment);
     isHigherRank =
         self.rank() != peer.rank()
             ? self.rank() > peer.rank()
@@ -154,7 +138,9 @@ public final class ReliableLink {
 
   /** Whether data may be sent now. */
   public boolean isWritable(StreamId stream) {
-    return open != null && !streams.get(stream).isPausedByPeer() && open.isWritable(stream);
+    return open != null
+        && !sequencer.streams.get(stream).isPausedByPeer()
+        && open.isWritable(stream);
   }
 
   /**
@@ -164,11 +150,8 @@ public final class ReliableLink {
   public void send(StreamId stream, ByteBuf message) {
     if (lossReason != null) {
       message.release();
-      return;
-    }
-    streams.get(stream).retransmitBuffer.add(message);
-    if (open != null) {
-      transmit(open, stream, message.retainedDuplicate());
+    } else {
+      sequencer.send(open, stream, message);
     }
   }
 
@@ -178,29 +161,9 @@ public final class ReliableLink {
     }
   }
 
-  private void transmit(Connection connection, StreamId stream, ByteBuf message) {
-    environment.beforeSend(message.readableBytes());
-    int count = (int) streams.get(stream).takeAcknowledgement();
-    connection.send(stream, message.setShortLE(COUNT_OFFSET, count));
-  }
-
-  private void sendControl(Connection connection, int kind, long value) {
-    sendControl(connection, StreamId.MAIN, kind, value);
-  }
-
-  private void sendControl(Connection connection, StreamId stream, int kind, long value) {
-    ByteBuf out =
-        environment.allocate(HEADER_BYTES + Long.BYTES).writeIntLE(kind).writeLongLE(value);
-    if (kind == RESUME) {
-      streams.all().forEach(linkStream -> linkStream.writeResume(out));
-    }
-    transmit(connection, stream, out);
-    connection.flush();
-  }
-
   public void ping() {
     if (open != null) {
-      sendControl(open, PING, environment.nowNs());
+      sequencer.sendControl(open, PING, environment.nowNs());
     }
   }
 
@@ -236,7 +199,7 @@ public final class ReliableLink {
       if (reverseDials.size() > MAX_REVERSE_DIALS) {
         reverseDials.remove().drop();
       }
-      sendControl(connection, READY, 0);
+      sequencer.sendControl(connection, READY, 0);
     } else {
       decisionCount++;
       adopt(accepted);
@@ -259,7 +222,7 @@ public final class ReliableLink {
     }
     current = next;
     next.owner = this;
-    sendControl(connection, RESUME, decisionCount);
+    sequencer.sendControl(connection, RESUME, decisionCount);
   }
 
   private void onBroken(String reason) {
@@ -290,7 +253,7 @@ public final class ReliableLink {
     try {
       // The link may not be open yet, because other streams can overtake the peer's RESUME.
       if (kind < ACK && from == current) {
-        acknowledge(requireNonNull(from.connection), stream, bytes);
+        sequencer.onReceived(requireNonNull(from.connection), stream, bytes);
       } else {
         handleControl(from, stream, kind, new WireReader(bytes));
       }
@@ -304,19 +267,9 @@ public final class ReliableLink {
     }
   }
 
-  /** Takes the peer's acknowledgement from a received message, and sends ours if it is due. */
-  private void acknowledge(Connection connection, StreamId stream, ByteBuf message) {
-    LinkStream linkStream = streams.get(stream);
-    linkStream.retransmitBuffer.acknowledgeLowBits(
-        message.getUnsignedShortLE(message.readerIndex() + COUNT_OFFSET));
-    if (linkStream.onReceived(message.readableBytes())) {
-      sendControl(connection, stream, ACK, 0);
-    }
-  }
-
   private void onConsumed(StreamId stream) {
-    if (streams.get(stream).onConsumed() && current != null) {
-      sendControl(requireNonNull(current.connection), UNPAUSE, stream.code);
+    if (sequencer.streams.get(stream).onConsumed() && current != null) {
+      sequencer.sendControl(requireNonNull(current.connection), UNPAUSE, stream.code);
     }
   }
 
@@ -337,13 +290,13 @@ public final class ReliableLink {
     } else if (from != current || open == null) {
       throw outOfTurn();
     } else {
-      streams.get(stream).retransmitBuffer.acknowledgeLowBits(count);
+      sequencer.streams.get(stream).acknowledgeLowBits(count);
       switch (kind) {
         case ACK -> {}
-        case PING -> sendControl(open, PONG, value);
+        case PING -> sequencer.sendControl(open, PONG, value);
         case PONG -> roundTripNs = Math.max(1, environment.nowNs() - value);
         case REDIAL -> redialRequested = value != 0;
-        case UNPAUSE -> onUnpaused(value);
+        case UNPAUSE -> sequencer.onUnpaused(value);
         default -> throw outOfTurn();
       }
     }
@@ -351,13 +304,6 @@ public final class ReliableLink {
 
   private static MalformedMessageException outOfTurn() {
     return new MalformedMessageException("sent a message out of turn");
-  }
-
-  private void onUnpaused(long streamCode) {
-    if (streamCode < 0 || streamCode >= StreamId.ALL.size()) {
-      throw new MalformedMessageException("named an unknown stream");
-    }
-    streams.all().get((int) streamCode).onUnpaused();
   }
 
   private void resume(LinkConnection from, long decision, WireReader in) {
@@ -369,17 +315,10 @@ public final class ReliableLink {
       decisionCount = decision;
       adopt(from);
     }
-    streams.all().forEach(linkStream -> linkStream.readResume(in));
-    Connection connection = requireNonNull(from.connection);
-    open = connection;
+    sequencer.resume(requireNonNull(from.connection), in);
+    open = from.connection;
     redialRequested = false;
     dialPolicy.onResumed();
-    for (StreamId stream : StreamId.ALL) {
-      RetransmitBuffer lost = streams.get(stream).retransmitBuffer;
-      // Invariant: a new connection resends what the old one lost.
-      lost.forEach(message -> transmit(connection, stream, message.retainedDuplicate()));
-    }
-    connection.flush();
     receiver.onStateChange();
   }
 
@@ -390,7 +329,7 @@ public final class ReliableLink {
     } else if (from == current && open != null) {
       silent = nowSilent;
       // The other direction may still work, and the peer may be the only end that can dial.
-      sendControl(open, REDIAL, silent ? 1 : 0);
+      sequencer.sendControl(open, REDIAL, silent ? 1 : 0);
       receiver.onStateChange();
     }
   }
@@ -441,6 +380,6 @@ public final class ReliableLink {
     dialPolicy.cancelDials();
     reverseDials.forEach(LinkConnection::drop);
     reverseDials.clear();
-    streams.all().forEach(linkStream -> linkStream.retransmitBuffer.discard());
+    sequencer.streams.all().forEach(LinkStream::discard);
   }
 }

@@ -1,5 +1,7 @@
 package io.gradwire.internal.settings;
 
+import io.gradwire.transport.internal.LinkProfile;
+import io.gradwire.transport.internal.Site;
 import io.gradwire.transport.internal.TransportSettings;
 import io.gradwire.transport.internal.trust.AllowList;
 import io.gradwire.transport.internal.trust.KeyFile;
@@ -7,24 +9,58 @@ import io.gradwire.transport.internal.trust.KeyIdentity;
 import io.gradwire.transport.internal.trust.TrustConfig;
 import java.net.InetSocketAddress;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.List;
-import java.util.Locale;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Reads the settings for connections across the open internet: keys and secrets, relays, and the
- * number of connections. No error message here quotes a secret.
+ * Reads the settings of the transport, which every kind of process has. No error message here
+ * quotes a secret.
  */
 public final class ConnectionSettings {
   public static final int MAX_RELAYS = 8;
 
+  private static final Duration PEER_TIMEOUT = Duration.ofSeconds(30);
+
   private ConnectionSettings() {}
 
-  static TrustConfig trust(Map<String, String> values) {
+  /** Reads the settings for a process that has this many peers. */
+  static TransportSettings read(Map<String, String> values, int peers) {
+    return new TransportSettings(
+        values.getOrDefault(SettingKey.JOB.key(), "default"),
+        SettingKey.PEER_TIMEOUT.readTimeout(values, PEER_TIMEOUT),
+        peers,
+        link(values, SettingKey.LINK),
+        site(values),
+        trust(values),
+        relays(SettingKey.RELAYS.text(values)),
+        connections(values.getOrDefault(SettingKey.CONNECTIONS.key(), "auto")));
+  }
+
+  private static @Nullable LinkProfile link(Map<String, String> values, SettingKey setting) {
+    return setting.isSet(values) ? LinkProfile.parse(setting.text(values)) : null;
+  }
+
+  private static Site site(Map<String, String> values) {
+    String name = SettingKey.SITE.text(values);
+    if (!Site.isValidName(name)) {
+      throw SettingKey.SITE.invalid(
+          name, "use up to 64 letters, digits, dots, hyphens and underscores");
+    }
+    LinkProfile innerLink = link(values, SettingKey.SITE_LINK);
+    if (innerLink != null && name.isEmpty()) {
+      throw new IllegalArgumentException(
+          "GRADWIRE_SITE_LINK is the link inside a site, but no site is named; set GRADWIRE_SITE or"
+              + " pass --sites");
+    }
+    return new Site(name, innerLink, SettingKey.LINK_FILE.readPath(values));
+  }
+
+  private static TrustConfig trust(Map<String, String> values) {
     String secret = values.get(SettingKey.SECRET.key());
-    Path keyFile = file(values, SettingKey.KEY_FILE);
-    Path allowFile = file(values, SettingKey.ALLOW_FILE);
+    Path keyFile = SettingKey.KEY_FILE.readPath(values);
+    Path allowFile = SettingKey.ALLOW_FILE.readPath(values);
     if (secret != null && keyFile != null) {
       throw new IllegalArgumentException(
           "both GRADWIRE_SECRET and GRADWIRE_KEY_FILE are set; a process authenticates with only"
@@ -44,44 +80,28 @@ public final class ConnectionSettings {
         secret != null
             ? KeyIdentity.ofSecret(secret)
             : keyFile != null ? KeyFile.read(keyFile) : null;
+    String insecure =
+        SettingKey.INSECURE.read(values, "false", "true|false|1|0", "write true or false");
     return new TrustConfig(
-        identity, allowFile == null ? null : new AllowList(allowFile), isInsecure(values));
+        identity,
+        allowFile == null ? null : new AllowList(allowFile),
+        insecure.matches("(?i)true|1"));
   }
 
-  private static @Nullable Path file(Map<String, String> values, SettingKey settingKey) {
-    String name = values.get(settingKey.key());
-    return name == null ? null : KeyFile.path(settingKey.key(), name);
-  }
-
-  private static boolean isInsecure(Map<String, String> values) {
-    String text = values.getOrDefault(SettingKey.INSECURE.key(), "false");
-    if (!text.matches("(?i)true|false|1|0")) {
-      throw new IllegalArgumentException(
-          "GRADWIRE_INSECURE is \"" + text + "\"; write true or false");
-    }
-    return text.matches("(?i)true|1");
-  }
-
-  static List<InetSocketAddress> relays(Map<String, String> values) {
-    String list = values.get(SettingKey.RELAYS.key());
-    return list == null
+  private static List<InetSocketAddress> relays(String list) {
+    return list.isEmpty()
         ? List.of()
         : HostPort.parseList(SettingKey.RELAYS.key(), list, "relays", MAX_RELAYS).stream()
-            .map(relay -> InetSocketAddress.createUnresolved(relay.host(), relay.port()))
+            .map(HostPort::unresolved)
             .toList();
   }
 
   /** Returns the number of connections to each peer, or 0 to choose it by measurement. */
-  static int connections(Map<String, String> values) {
-    String text = values.getOrDefault(SettingKey.CONNECTIONS.key(), "auto");
+  private static int connections(String text) {
     int count = text.matches("\\d{1,2}") ? Integer.parseInt(text) : 0;
     if (count == 0 ? !text.equalsIgnoreCase("auto") : count > TransportSettings.MAX_CONNECTIONS) {
-      throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "GRADWIRE_CONNECTIONS is \"%s\"; write auto or a number from 1 to %d",
-              text,
-              TransportSettings.MAX_CONNECTIONS));
+      throw SettingKey.CONNECTIONS.invalid(
+          text, "write auto or a number from 1 to " + TransportSettings.MAX_CONNECTIONS);
     }
     return count;
   }

@@ -1,5 +1,11 @@
 package io.gradwire.internal.settings;
 
+import static io.gradwire.internal.settings.SettingKey.COORDINATOR;
+import static io.gradwire.internal.settings.SettingKey.MASTER_ADDR;
+import static io.gradwire.internal.settings.SettingKey.MASTER_PORT;
+import static io.gradwire.internal.settings.SettingKey.RANK;
+import static io.gradwire.internal.settings.SettingKey.WORLD_SIZE;
+
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
@@ -47,8 +53,8 @@ record LauncherEnvironment(
    * LOCAL_RANK} where they are not set. It never changes the program's {@code overrides}.
    */
   static void fillPlacement(Map<String, String> values, Map<SettingKey, String> overrides) {
-    if (values.containsKey(SettingKey.RANK.key())) {
-      if (!overrides.containsKey(SettingKey.MASTER_ADDR)) {
+    if (RANK.isSet(values)) {
+      if (!overrides.containsKey(MASTER_ADDR)) {
         adaptToTorchrun(values);
       }
       return;
@@ -60,7 +66,7 @@ record LauncherEnvironment(
       }
       launcher.get().fill(values);
     }
-    if (!values.containsKey(SettingKey.WORLD_SIZE.key())) {
+    if (!WORLD_SIZE.isSet(values)) {
       requireNoOtherRanks(values);
     }
   }
@@ -100,21 +106,21 @@ record LauncherEnvironment(
   }
 
   private static void adaptToTorchrun(Map<String, String> values) {
-    String port = values.getOrDefault(SettingKey.MASTER_PORT.key(), "");
+    String port = values.getOrDefault(MASTER_PORT.key(), "");
     if ("true".equalsIgnoreCase(values.get("TORCHELASTIC_USE_AGENT_STORE")) && !port.isEmpty()) {
       int torchrunPort = WorkerSettings.parsePort(port);
       int step =
           torchrunPort + TORCHRUN_PORT_OFFSET > HostPort.MAX_PORT
               ? -TORCHRUN_PORT_OFFSET
               : TORCHRUN_PORT_OFFSET;
-      values.put(SettingKey.MASTER_PORT.key(), Integer.toString(torchrunPort + step));
+      values.put(MASTER_PORT.key(), Integer.toString(torchrunPort + step));
     }
     // torchrun sets MASTER_ADDR to the host name even when all ranks are local. Loopback needs no
     // secret.
     if (values.containsKey("TORCHELASTIC_RUN_ID")
         && values.getOrDefault("LOCAL_WORLD_SIZE", "").equals(values.get("WORLD_SIZE"))
-        && !values.containsKey(SettingKey.BIND.key())) {
-      values.replace(SettingKey.MASTER_ADDR.key(), LOOPBACK);
+        && !SettingKey.BIND.isSet(values)) {
+      values.replace(MASTER_ADDR.key(), LOOPBACK);
     }
   }
 
@@ -135,8 +141,7 @@ record LauncherEnvironment(
   private static Optional<LauncherEnvironment> slurm(Function<String, String> lookup) {
     String rank = lookup.apply("SLURM_PROCID");
     String size = firstNonEmpty(lookup, "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS");
-    String address =
-        firstNonEmpty(lookup, SettingKey.MASTER_ADDR.key(), SettingKey.COORDINATOR.key());
+    String address = firstNonEmpty(lookup, MASTER_ADDR.key(), COORDINATOR.key());
     if (isBatchScript(lookup) && address.isEmpty()) {
       return Optional.empty();
     }
@@ -170,7 +175,7 @@ record LauncherEnvironment(
     String tasks = values.getOrDefault("SLURM_NTASKS", "1");
     if (lacksSrun(values)
         && !tasks.equals("1")
-        && tasks.equals(values.getOrDefault(SettingKey.WORLD_SIZE.key(), tasks))) {
+        && tasks.equals(values.getOrDefault(WORLD_SIZE.key(), tasks))) {
       throw new IllegalArgumentException(
           "this process would be rank 0 of Slurm's "
               + tasks
@@ -231,33 +236,30 @@ record LauncherEnvironment(
               size));
     }
     values.putIfAbsent(LOCAL_RANK, localRank);
-    String configuredSize = values.get(SettingKey.WORLD_SIZE.key());
+    String configuredSize = values.get(WORLD_SIZE.key());
     boolean isPartOfLargerJob =
         configuredSize == null ? size.equals("1") : !size.isEmpty() && !size.equals(configuredSize);
-    if (isPartOfLargerJob && values.containsKey(SettingKey.COORDINATOR.key())) {
+    if (isPartOfLargerJob && COORDINATOR.isSet(values)) {
       // Several launches make up this job, so only its coordinator knows which ranks are free.
       return;
     }
-    values.put(SettingKey.RANK.key(), "1".equals(configuredSize) ? "0" : rank);
-    fillRequired(
-        values, SettingKey.WORLD_SIZE, size, "the number of workers (1 to run each alone)");
+    values.put(RANK.key(), "1".equals(configuredSize) ? "0" : rank);
+    fillRequired(values, WORLD_SIZE, size, "the number of workers (1 to run each alone)");
     boolean hasCoordinatorOrServers =
-        values.containsKey(SettingKey.COORDINATOR.key())
-            || (values.containsKey(SettingKey.SERVERS.key())
-                && !values.containsKey(SettingKey.MASTER_ADDR.key()));
+        COORDINATOR.isSet(values)
+            || (SettingKey.SERVERS.isSet(values) && !MASTER_ADDR.isSet(values));
     if (!hasCoordinatorOrServers) {
-      boolean alone = "1".equals(values.get(SettingKey.WORLD_SIZE.key()));
-      fillRequired(values, SettingKey.MASTER_ADDR, alone ? LOOPBACK : host, "the host of rank 0");
+      boolean alone = "1".equals(values.get(WORLD_SIZE.key()));
+      fillRequired(values, MASTER_ADDR, alone ? LOOPBACK : host, "the host of rank 0");
       int defaultPort =
           job.isEmpty() ? DEFAULT_PORT : FIRST_JOB_PORT + Math.floorMod(job.hashCode(), JOB_PORTS);
-      values.putIfAbsent(
-          SettingKey.MASTER_PORT.key(), port.isEmpty() ? Integer.toString(defaultPort) : port);
+      values.putIfAbsent(MASTER_PORT.key(), port.isEmpty() ? Integer.toString(defaultPort) : port);
     }
   }
 
   private void fillRequired(
       Map<String, String> values, SettingKey settingKey, String launcherValue, String meaning) {
-    if (launcherValue.isEmpty() && !values.containsKey(settingKey.key())) {
+    if (launcherValue.isEmpty() && !settingKey.isSet(values)) {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,

@@ -36,7 +36,7 @@ public record ServerSettings(List<HostPort> addresses, String consistency, boole
     List<HostPort> addresses = HostPort.parseList(key, list, "servers", MAX_COUNT);
     boolean formsGroup =
         Stream.of(SettingKey.MASTER_ADDR, SettingKey.MASTER_PORT, SettingKey.COORDINATOR)
-            .anyMatch(settingKey -> values.containsKey(settingKey.key()));
+            .anyMatch(settingKey -> settingKey.isSet(values));
     return new ServerSettings(addresses, consistency, !formsGroup);
   }
 

@@ -1,6 +1,5 @@
 package io.gradwire.internal.settings;
 
-import io.gradwire.transport.internal.trust.KeyFile;
 import java.nio.file.Path;
 import java.util.Locale;
 import java.util.Map;
@@ -14,21 +13,19 @@ import org.jspecify.annotations.Nullable;
 public record TelemetrySettings(@Nullable Path trace, @Nullable HostPort metrics) {
   /** Workers on the same machine get consecutive metrics ports, by local rank. */
   static TelemetrySettings read(Map<String, String> values) {
-    String trace = values.get(SettingKey.TRACE.key());
+
     HostPort metrics = null;
-    if (values.containsKey(SettingKey.METRICS_PORT.key())) {
+    if (SettingKey.METRICS_PORT.isSet(values)) {
       String localRank = values.getOrDefault(LauncherEnvironment.LOCAL_RANK, "");
       int offset = localRank.matches("\\d{1,4}") ? Integer.parseInt(localRank) : 0;
-      int port =
-          WorkerSettings.readInt(values, SettingKey.METRICS_PORT, 0, HostPort.MAX_PORT - offset);
+      int port = SettingKey.METRICS_PORT.readInt(values, 0, HostPort.MAX_PORT - offset);
       metrics =
           metricsAddress(
               SettingKey.METRICS_BIND.key(),
-              values.getOrDefault(SettingKey.METRICS_BIND.key(), ""),
+              SettingKey.METRICS_BIND.text(values),
               port == 0 ? 0 : port + offset);
     }
-    return new TelemetrySettings(
-        trace == null ? null : KeyFile.path(SettingKey.TRACE.key(), trace), metrics);
+    return new TelemetrySettings(SettingKey.TRACE.readPath(values), metrics);
   }
 
   /**
