@@ -11,14 +11,9 @@ final class BackgroundExecutors {
   private BackgroundExecutors() {}
 
   /**
-   * Creates an executor with one thread that exits when idle. It rejects tasks when its queue is
-   * full.
+   * Creates an executor with up to {@code count} threads that exit when idle. It rejects tasks when
+   * its queue is full.
    */
-  static ExecutorService newSingleThread(String name, int maxQueued) {
-    return newPool(name, 1, maxQueued);
-  }
-
-  /** Creates an executor with up to {@code count} threads that exit when idle. */
   static ExecutorService newPool(String name, int count, int maxQueued) {
     ThreadPoolExecutor pool =
         new ThreadPoolExecutor(

@@ -21,7 +21,7 @@ import org.jspecify.annotations.Nullable;
  * caller.
  */
 @SuppressWarnings("ReferenceEquality") // Threads are compared by identity.
-final class CallerRunsEventLoop extends SingleThreadIoEventLoop implements TransportLoop {
+final class CallerRunsEventLoop extends SingleThreadIoEventLoop implements TransportEventLoop {
   private static final long STAND_BY_NS = 2_000_000;
 
   /** How often the I/O thread checks whether a caller's last poll has ended. */

@@ -10,30 +10,24 @@ import io.gradwire.transport.internal.PerStream;
 import io.gradwire.transport.internal.StreamId;
 import io.gradwire.transport.internal.UnitParser;
 import io.gradwire.transport.internal.relay.SocketRoute;
-import io.gradwire.transport.internal.wan.EmulatedLink;
-import io.gradwire.transport.internal.wan.ShapedStream;
+import io.gradwire.transport.internal.trust.PeerRole;
 import io.netty.buffer.ByteBuf;
-import io.netty.channel.ChannelHandlerContext;
-import io.netty.channel.ChannelInboundHandlerAdapter;
 import java.io.IOException;
 import java.net.InetSocketAddress;
-import java.net.ProtocolException;
 import java.util.Locale;
 import java.util.concurrent.TimeUnit;
-import java.util.function.BooleanSupplier;
-import java.util.function.Supplier;
+import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A {@link Connection} whose handshake is complete, and the Netty handler of its first socket. The
- * public methods hand their work to the transport's thread, where everything else runs.
+ * A {@link Connection} whose handshake is complete. The public methods hand their work to the
+ * transport's thread, where everything else runs.
  *
  * <pre>
- * send -> outbound queue -> sockets -> emulated link -> deframers -> reassembly -> listener
+ * send -> outbound queue -> sockets -> emulated link -> decoders -> reassembly -> listener
  * </pre>
  */
-final class ChannelConnection extends ChannelInboundHandlerAdapter
-    implements Connection, Deframer.Receiver, OutboundQueue.Owner {
+final class ChannelConnection implements Connection {
   static final String CONNECTION_LOST = "lost its connection; it may have crashed or been killed";
   static final String ABANDONED = "was disconnected because this worker is shutting down";
 
@@ -46,17 +40,16 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   /** After one socket closes, how long the others may be silent before the connection ends. */
   private static final long DRAIN_TIMEOUT_MS = 250;
 
-  private final NettyTransport transport;
-  private final MeteredSocket meteredSocket;
+  final MeteredSocket socket;
+  final SocketReader firstSocket;
+  final StripeSet stripeSet;
+  final PerStream<FlowControl> flowControls;
+  final PerStream<MessageReassembler> reassemblers;
+  final HeartbeatTimer heartbeatTimer;
+  private final TransportContext transport;
   private final long token;
-  private final BooleanSupplier isKeyAllowed;
-  private final PerStream<FlowControl> flowControls;
-  private final HeartbeatTimer heartbeatTimer;
-  private final StripeSet stripeSet;
+  private final @Nullable PeerRole listedRole;
   private final OutboundQueue outbound;
-  private final ShapedStream inbound;
-  private final Deframer deframer;
-  private final PerStream<MessageReassembler> reassemblers;
   private final StallDetector stallDetector;
 
   private volatile boolean ended;
@@ -65,53 +58,37 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   private boolean peerClosing;
   private boolean socketLost;
   private boolean stalled;
-  private long inboundBytes;
+
   private String lossReason = CONNECTION_LOST;
 
   /**
    * Creates a connection, which does nothing until {@link #start}.
    *
    * @param route the route by which it was dialled, or null if it was accepted
-   * @param isKeyAllowed whether the peer's key is still allowed
+   * @param listedRole the role in which the peer's key must stay allowed, or null between workers,
+   *     whose keys the coordinator checks
    */
   @SuppressWarnings("NullAway") // The components call back only after start().
   ChannelConnection(
-      NettyTransport transport,
-      MeteredSocket meteredSocket,
+      TransportContext transport,
+      MeteredSocket socket,
       Hello localHello,
       Hello peerHello,
       @Nullable SocketRoute route,
-      BooleanSupplier isKeyAllowed) {
+      @Nullable PeerRole listedRole) {
     this.transport = transport;
-    this.meteredSocket = meteredSocket;
-    this.isKeyAllowed = isKeyAllowed;
+    this.socket = socket;
+    this.listedRole = listedRole;
     token = localHello.token();
     flowControls =
         new PerStream<>(
             stream -> new FlowControl(localHello.windowBytes(), peerHello.windowBytes()));
-    heartbeatTimer =
-        new HeartbeatTimer(transport.settings().peerTimeout(), peerHello.heartbeatMs());
+    heartbeatTimer = new HeartbeatTimer(transport.settings.peerTimeout(), peerHello.heartbeatMs());
     int maxStripes = Math.min(localHello.maxStripes(), peerHello.maxStripes());
-    stripeSet =
-        new StripeSet(transport, this, route, peerHello.token(), maxStripes, this::onStripeAdded);
-    outbound =
-        new OutboundQueue(
-            transport,
-            meteredSocket,
-            stripeSet,
-            flowControls,
-            heartbeatTimer,
-            peerHello.site(),
-            this);
-    EmulatedLink link = transport.linkTo(peerHello.site());
-    inbound =
-        link == null
-            ? ShapedStream.direct(this::onBytesReceived)
-            : link.down().newStream(this::onBytesReceived);
-    deframer = new Deframer(this, transport::allocate, false);
-    if (link == null) {
-      meteredSocket.readDirectlyInto(deframer);
-    }
+    stripeSet = new StripeSet(transport, this, route, peerHello.token(), maxStripes);
+    outbound = new OutboundQueue(transport, this, peerHello.site());
+    firstSocket =
+        new SocketReader(transport, this, socket, false, transport.linkTo(peerHello.site()));
     reassemblers =
         new PerStream<>(
             stream ->
@@ -122,11 +99,11 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     stallDetector = new StallDetector(reassemblers);
   }
 
-  /** Starts the connection. The supplier notifies the layer above, and returns its listener. */
-  void start(Supplier<Listener> listenerFactory) {
-    transport.register(token, this);
+  /** Starts the connection. The function notifies the layer above, and returns its listener. */
+  void start(Function<Connection, Listener> listenerFactory) {
+    transport.connectionsByToken.put(token, this);
     scheduleTick();
-    runGuarded(() -> listener = listenerFactory.get());
+    runGuarded(() -> listener = listenerFactory.apply(this));
   }
 
   @Override
@@ -165,29 +142,25 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
 
   @Override
   public InetSocketAddress remoteAddress() {
-    return meteredSocket.remote;
+    return socket.remote;
   }
 
   @Override
   public String key() {
-    return meteredSocket.peer().key();
+    return socket.peer().key();
   }
 
   @Override
   public String relay() {
-    return meteredSocket.relay;
-  }
-
-  StripeSet stripeSet() {
-    return stripeSet;
+    return socket.relay;
   }
 
   private void run(Runnable task) {
     transport.execute(() -> runGuarded(task));
   }
 
-  @Override
-  public void runGuarded(Runnable task) {
+  /** Runs a task unless the connection has ended, and ends the connection if the task throws. */
+  void runGuarded(Runnable task) {
     try {
       if (!ended) {
         task.run();
@@ -197,7 +170,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     }
   }
 
-  private void onStripeAdded() {
+  void onStripeAdded() {
     outbound.resizeQueues();
     runGuarded(outbound::dispatchFragments);
   }
@@ -213,8 +186,8 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     }
   }
 
-  @Override
-  public void onDrained(StreamId stream) {
+  /** Called when a stream's queue has become shorter, or its window wider. */
+  void onDrained(StreamId stream) {
     if (listener != null && !ended && flowControls.get(stream).shouldWakeSender()) {
       listener.writable();
     }
@@ -226,12 +199,11 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   }
 
   private void tick() {
-    // Reset the low watermark, because bytes below it also show that the peer is alive.
-    meteredSocket.setExpectedBytes(0);
+    firstSocket.tick(heartbeatTimer.tickMs());
     heartbeatTimer.tick();
     stripeSet.tick(heartbeatTimer.tickMs());
     long outstandingMs = stallDetector.tick(heartbeatTimer.tickMs());
-    if (!isKeyAllowed.getAsBoolean()) {
+    if (listedRole != null && !transport.settings.trust().allows(key(), listedRole)) {
       outbound.writeControl(FrameType.REFUSAL);
       end(CloseReason.DENIED, "has a key that was removed from the allow-list");
     } else if (socketLost && (outstandingMs == 0 || outstandingMs > DRAIN_TIMEOUT_MS)) {
@@ -243,7 +215,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
               Locale.ROOT,
               "sent nothing for %s; it is frozen or cut off, or GRADWIRE_PEER_TIMEOUT is too short"
                   + " for this link",
-              UnitParser.format(transport.settings().peerTimeout())));
+              UnitParser.format(transport.settings.peerTimeout())));
     } else if (heartbeatTimer.isOverdue(outstandingMs)) {
       end(CloseReason.BROKEN, "is alive, but one of the connections to it has fallen silent");
     } else {
@@ -258,36 +230,8 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     }
   }
 
-  @Override
-  public void channelRead(ChannelHandlerContext context, Object message) {
-    ByteBuf bytes = (ByteBuf) message;
-    if (ended) {
-      bytes.release();
-      return;
-    }
-    inboundBytes += bytes.readableBytes();
-    inbound.push(bytes);
-    // Flow control keeps a correct peer far below this limit, which bounds the emulator's memory.
-    if (inboundBytes
-        > (StreamId.ALL.size() + 1) * flowControls.get(StreamId.MAIN).maxUnconsumed()) {
-      end(CloseReason.DROPPED, "sent more than its window allows");
-    }
-  }
-
-  @Override
-  public void channelReadComplete(ChannelHandlerContext context) {
-    inbound.flush();
-    // While the emulator holds bytes, the deframer's count of missing bytes is too high.
-    meteredSocket.setExpectedBytes(inboundBytes == 0 ? deframer.missingBytes() : 0);
-  }
-
-  private void onBytesReceived(ByteBuf bytes) {
-    inboundBytes -= bytes.readableBytes();
-    decode(deframer, bytes);
-  }
-
   /** Decodes bytes from any of the connection's sockets, and releases the buffer. */
-  void decode(Deframer source, ByteBuf bytes) {
+  void decode(SocketFrameDecoder source, ByteBuf bytes) {
     heartbeatTimer.onReceived();
     try {
       while (bytes.isReadable() && !ended) {
@@ -306,18 +250,8 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     }
   }
 
-  @Override
-  public void onHeader(FrameType type, StreamId stream, int length) throws IOException {
-    if (type.isHandshake() && type != FrameType.REFUSAL) {
-      throw new ProtocolException("sent a " + type + " frame out of turn");
-    }
-    if (type == FrameType.MESSAGE) {
-      reassemblers.get(stream).admit(length);
-    }
-  }
-
-  @Override
-  public void onFrame(FrameType type, StreamId stream, ByteBuf body) throws IOException {
+  /** Handles a frame from any socket, and releases its body. */
+  void onFrame(FrameType type, StreamId stream, ByteBuf body) throws IOException {
     MessageReassembler reassembler = reassemblers.get(stream);
     if (type.isData()) {
       stallDetector.onDataReceived(stream);
@@ -332,14 +266,14 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
           onDrained(stream);
         }
         case PING -> {
-          if (!closing && meteredSocket.pendingBytes() < MAX_PENDING_BYTES_FOR_PONG) {
+          if (!closing && socket.pendingBytes() < MAX_PENDING_BYTES_FOR_PONG) {
             outbound.writeControl(FrameType.PONG);
           }
         }
-        case PONG -> outbound.rttProbe().onPong();
+        case PONG -> outbound.roundTripProbe.onPong();
         case ADD_STRIPES -> stripeSet.growTo(body.readIntLE());
         case REFUSAL ->
-            end(CloseReason.DENIED, ClientHandshake.describeDenial(transport.settings().trust()));
+            end(CloseReason.DENIED, ClientHandshake.describeDenial(transport.settings.trust()));
         case BYE -> peerClosing = true;
         default -> {}
       }
@@ -370,11 +304,6 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     }
   }
 
-  @Override
-  public void exceptionCaught(ChannelHandlerContext context, Throwable cause) {
-    onSocketError(meteredSocket, cause);
-  }
-
   /**
    * A TLS record that fails its integrity check was corrupted in transit, so it counts as a broken
    * socket.
@@ -396,45 +325,40 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
         ErrorText.reason(cause));
   }
 
-  @Override
-  public void channelInactive(ChannelHandlerContext context) {
-    inbound.whenDrained(this::onSocketClosed);
-  }
-
   /**
    * Waits for all sockets to close, because the others may still hold the last messages of a peer
    * that has exited.
    */
   void onSocketClosed() {
     socketLost = true;
-    if (!meteredSocket.channel.isActive() && !stripeSet.isAnyActive()) {
+    if (!socket.channel.isActive() && !stripeSet.isAnyActive()) {
       end(CloseReason.BROKEN, lossReason);
     }
   }
 
   void resetRateEstimate() {
-    meteredSocket.resetRateEstimate();
-    stripeSet.openStripes().forEach(stripe -> stripe.meteredSocket.resetRateEstimate());
+    socket.resetRateEstimate();
+    stripeSet.openStripes().forEach(stripe -> stripe.socket.resetRateEstimate());
   }
 
-  void abandon() {
-    end(CloseReason.DROPPED, ABANDONED);
+  boolean hasEnded() {
+    return ended;
   }
 
-  private void end(CloseReason closeReason, String reason) {
+  void end(CloseReason closeReason, String reason) {
     if (ended) {
       return;
     }
     ended = true;
     outbound.discard();
-    inbound.discard();
-    deframer.discard();
+
     reassemblers.all().forEach(MessageReassembler::discard);
     stripeSet.discard();
-    meteredSocket.closeImmediately();
+    firstSocket.discard();
     if (listener != null) {
       listener.closed(closeReason, reason);
     }
-    transport.unregister(token);
+    transport.connectionsByToken.remove(token);
+    transport.checkDrained();
   }
 }

@@ -37,14 +37,14 @@ final class ClientHandshake extends HandshakeHandler {
   private long rejectedAtMs;
 
   ClientHandshake(
-      NettyTransport transport,
-      MeteredSocket meteredSocket,
+      TransportContext transport,
+      MeteredSocket socket,
       ExpectedPeer expectedPeer,
       Callback callback) {
-    super(transport, meteredSocket, transport.settings().peerTimeout());
+    super(transport, socket, transport.settings.peerTimeout());
     this.expectedPeer = expectedPeer;
     this.callback = callback;
-    trust = transport.settings().trust();
+    trust = transport.settings.trust();
   }
 
   void start() {
@@ -57,7 +57,7 @@ final class ClientHandshake extends HandshakeHandler {
 
   @Override
   void onAuthenticated() {
-    String key = meteredSocket.peer().key();
+    String key = socket.peer().key();
     if (expectedPeer.role() == PeerRole.WORKER
         ? key.equals(expectedPeer.key())
         : trust.allows(key, expectedPeer.role())) {
@@ -68,7 +68,7 @@ final class ClientHandshake extends HandshakeHandler {
       rejectionReason =
           expectedPeer.role() == PeerRole.WORKER
               ? "is not at that address, where another key answers; check its GRADWIRE_ADVERTISE"
-              : trust.describeRejection(meteredSocket.peer(), expectedPeer.role());
+              : trust.describeRejection(socket.peer(), expectedPeer.role());
     }
   }
 

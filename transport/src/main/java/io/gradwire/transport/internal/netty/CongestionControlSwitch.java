@@ -106,11 +106,7 @@ final class CongestionControlSwitch {
   }
 
   private void setAlgorithm(String algorithm) {
-    try {
-      channel.config().setOption(CONGESTION, encodeName(algorithm));
-    } catch (ChannelException e) {
-      LOG.debug("Cannot change to {}", algorithm, e);
-    }
+    LinuxSocketControl.trySet(channel, CONGESTION, encodeName(algorithm));
   }
 
   void onFlush() {

@@ -3,9 +3,12 @@ package io.gradwire.transport.internal.netty;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.transport.internal.CloseReason;
+import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.StreamId;
 import io.gradwire.transport.internal.UnitParser;
+import io.gradwire.transport.internal.relay.SocketRoute;
+import io.gradwire.transport.internal.trust.PeerRole;
 import io.gradwire.transport.internal.trust.SessionCertificate;
 import io.netty.buffer.ByteBuf;
 import io.netty.channel.ChannelHandler;
@@ -19,6 +22,7 @@ import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Locale;
 import java.util.Queue;
+import java.util.function.Function;
 import javax.net.ssl.SSLException;
 import org.jspecify.annotations.Nullable;
 
@@ -29,25 +33,25 @@ import org.jspecify.annotations.Nullable;
  */
 @SuppressWarnings("FutureReturnValueIgnored") // A channel reports its failures to this handler.
 abstract sealed class HandshakeHandler extends ChannelInboundHandlerAdapter
-    implements Deframer.Receiver permits ServerHandshake, ClientHandshake {
-  final NettyTransport transport;
-  final MeteredSocket meteredSocket;
+    implements SocketFrameDecoder.Receiver permits ServerHandshake, ClientHandshake {
+  final TransportContext transport;
+  final MeteredSocket socket;
 
   /** Bytes that have been received but not yet parsed. */
   final Queue<ByteBuf> buffered = new ArrayDeque<>();
 
   private final Duration timeout;
-  private final Deframer deframer;
+  private final SocketFrameDecoder decoder;
   private @Nullable SslHandler tls;
   private boolean reading;
   private boolean finished;
   private long waitedMs;
 
-  HandshakeHandler(NettyTransport transport, MeteredSocket meteredSocket, Duration timeout) {
+  HandshakeHandler(TransportContext transport, MeteredSocket socket, Duration timeout) {
     this.transport = transport;
-    this.meteredSocket = meteredSocket;
+    this.socket = socket;
     this.timeout = timeout;
-    deframer = new Deframer(this, transport::allocate, true);
+    decoder = new SocketFrameDecoder(this, transport::allocate, true);
   }
 
   /** Called once the peer has proved which key it holds. */
@@ -59,15 +63,12 @@ abstract sealed class HandshakeHandler extends ChannelInboundHandlerAdapter
   abstract void onFailure(CloseReason closeReason, String reason);
 
   final void startTls(boolean isClient) {
-    tls = requireNonNull(transport.tls()).newHandler(isClient, meteredSocket.channel.alloc());
-    meteredSocket
-        .channel
-        .pipeline()
-        .addBefore(meteredSocket.channel.pipeline().context(this).name(), null, tls);
+    tls = requireNonNull(transport.tls).newHandler(isClient, socket.channel.alloc());
+    socket.channel.pipeline().addBefore(socket.channel.pipeline().context(this).name(), null, tls);
   }
 
   final void send(ByteBuf bytes) {
-    meteredSocket.channel.writeAndFlush(bytes);
+    socket.channel.writeAndFlush(bytes);
   }
 
   final long waitedMs() {
@@ -96,7 +97,7 @@ abstract sealed class HandshakeHandler extends ChannelInboundHandlerAdapter
       throws SSLException {
     if (event instanceof SslHandshakeCompletionEvent done && !finished) {
       if (done.isSuccess()) {
-        meteredSocket.setPeer(
+        socket.setPeer(
             SessionCertificate.credentialOf(
                 requireNonNull(tls).engine().getSession().getPeerCertificates()));
         onAuthenticated();
@@ -125,7 +126,7 @@ abstract sealed class HandshakeHandler extends ChannelInboundHandlerAdapter
     try {
       while (reading && !finished && !buffered.isEmpty()) {
         if (buffered.element().isReadable()) {
-          deframer.advance(buffered.element());
+          decoder.advance(buffered.element());
         } else {
           buffered.remove().release();
         }
@@ -154,14 +155,29 @@ abstract sealed class HandshakeHandler extends ChannelInboundHandlerAdapter
   }
 
   /**
+   * Replaces this handler with a new connection. {@link ChannelConnection} describes the
+   * parameters.
+   */
+  final void becomeConnection(
+      Hello localHello,
+      Hello peerHello,
+      @Nullable SocketRoute route,
+      @Nullable PeerRole listedRole,
+      Function<Connection, Connection.Listener> listenerFactory) {
+    ChannelConnection connection =
+        new ChannelConnection(transport, socket, localHello, peerHello, route, listedRole);
+    replaceWith(connection.firstSocket, () -> connection.start(listenerFactory));
+  }
+
+  /**
    * Replaces this handler with the next one, runs {@code start}, and then passes on the bytes that
    * are already buffered.
    */
   final void replaceWith(ChannelHandler next, Runnable start) {
-    ChannelHandlerContext context = meteredSocket.channel.pipeline().context(this);
+    ChannelHandlerContext context = socket.channel.pipeline().context(this);
     finish();
-    meteredSocket.liftHandshakeLimit();
-    meteredSocket.channel.pipeline().replace(this, null, next);
+    socket.liftHandshakeLimit();
+    socket.channel.pipeline().replace(this, null, next);
     start.run();
     while (!buffered.isEmpty()) {
       context.fireChannelRead(buffered.remove());
@@ -177,7 +193,7 @@ abstract sealed class HandshakeHandler extends ChannelInboundHandlerAdapter
         && root.getCause() instanceof IOException broken
         && !(broken instanceof SSLException)) {
       fail(CloseReason.BROKEN, ChannelConnection.describeLoss(broken));
-    } else if (root instanceof SSLException && meteredSocket.firstByte() < 0) {
+    } else if (root instanceof SSLException && socket.firstByte() < 0) {
       fail(CloseReason.BROKEN, ChannelConnection.CONNECTION_LOST);
     } else if (root instanceof SSLException) {
       fail(CloseReason.INCOMPATIBLE, describeTlsFailure(root));
@@ -191,14 +207,14 @@ abstract sealed class HandshakeHandler extends ChannelInboundHandlerAdapter
   }
 
   private String describeTlsFailure(Throwable cause) {
-    return switch (meteredSocket.firstByte()) {
+    return switch (socket.firstByte()) {
       case TlsContext.HANDSHAKE, TlsContext.ALERT ->
           String.format(
               Locale.ROOT,
               "failed the TLS handshake (%s); check the address and the port",
               ErrorText.reason(cause));
       case 'G' -> "has no secret or key; set the same GRADWIRE_SECRET everywhere";
-      default -> Deframer.WRONG_PROTOCOL;
+      default -> SocketFrameDecoder.WRONG_PROTOCOL;
     };
   }
 
@@ -212,15 +228,15 @@ abstract sealed class HandshakeHandler extends ChannelInboundHandlerAdapter
       finish();
       buffered.forEach(ByteBuf::release);
       buffered.clear();
-      deframer.discard();
+      decoder.discard();
       // Close later, so that TLS can first send the end of its handshake, or its alert.
-      transport.execute(meteredSocket::closeImmediately);
+      transport.execute(socket::closeImmediately);
       onFailure(closeReason, reason);
     }
   }
 
   private void finish() {
     finished = true;
-    transport.handshakeLimiter().remove(this);
+    transport.handshakeLimiter.remove(this);
   }
 }

@@ -43,14 +43,14 @@ final class HandshakeLimiter {
 
   final LogRateLimiter refusalLog = new LogRateLimiter();
   private final LogRateLimiter dropLog = new LogRateLimiter();
-  private final NettyTransport transport;
+  private final TransportContext transport;
   private final Set<HandshakeHandler> handshakes = new LinkedHashSet<>();
   private final Map<Long, Set<ServerHandshake>> bySource = new HashMap<>();
   private int unauthenticated;
   private boolean ticking;
   private boolean closed;
 
-  HandshakeLimiter(NettyTransport transport) {
+  HandshakeLimiter(TransportContext transport) {
     this.transport = transport;
   }
 
@@ -86,8 +86,7 @@ final class HandshakeLimiter {
 
   /** Groups IPv6 addresses by their /64 prefix, since one subscriber has a whole /64. */
   private static long sourceOf(ServerHandshake serverHandshake) {
-    ByteBuffer address =
-        ByteBuffer.wrap(serverHandshake.meteredSocket.remote.getAddress().getAddress());
+    ByteBuffer address = ByteBuffer.wrap(serverHandshake.socket.remote.getAddress().getAddress());
     return address.remaining() > Integer.BYTES ? address.getLong() : address.getInt();
   }
 
@@ -116,12 +115,9 @@ final class HandshakeLimiter {
     }
   }
 
-  void logDropped(MeteredSocket meteredSocket, String reason) {
+  void logDropped(MeteredSocket socket, String reason) {
     if (!closed && dropLog.mayLog()) {
-      LOG.warn(
-          "Dropped a connection from {}, which {}",
-          ErrorText.address(meteredSocket.remote),
-          reason);
+      LOG.warn("Dropped a connection from {}, which {}", ErrorText.address(socket.remote), reason);
     }
   }
 

@@ -3,6 +3,7 @@ package io.gradwire.transport.internal.netty;
 import io.gradwire.transport.internal.pacing.SocketControl;
 import io.netty.channel.Channel;
 import io.netty.channel.ChannelException;
+import io.netty.channel.ChannelOption;
 import io.netty.channel.epoll.EpollChannelOption;
 import io.netty.channel.epoll.EpollSocketChannel;
 import io.netty.channel.unix.IntegerUnixChannelOption;
@@ -14,15 +15,10 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Reads and limits one socket through Linux's {@code TCP_INFO}, {@code SO_MAX_PACING_RATE} and
- * {@code TCP_NOTSENT_LOWAT}, which need no privileges. Kernels before 4.6 report a round-trip time
- * of 0.
- *
- * @param paced whether the socket is already paced, as under BBR. On other sockets a rate limit
- *     would turn pacing on permanently and delay later small messages, so they report no statistics
- *     and get no limit.
+ * Reads and tunes one socket through Linux's socket options, none of which needs privileges. On
+ * other channels it does nothing. Kernels before 4.6 report a round-trip time of 0.
  */
-record LinuxSocketControl(Channel channel, boolean paced) implements SocketControl {
+final class LinuxSocketControl implements SocketControl {
   private static final Logger LOG = LoggerFactory.getLogger(LinuxSocketControl.class);
 
   private static final int SOL_SOCKET = 1;
@@ -49,6 +45,56 @@ record LinuxSocketControl(Channel channel, boolean paced) implements SocketContr
   private static final RawUnixChannelOption INFO =
       new RawUnixChannelOption("TCP_INFO", IPPROTO_TCP, TCP_INFO, MIN_RTT_US_AT + Integer.BYTES);
 
+  private static final int SO_RCVLOWAT = 18;
+  private static final IntegerUnixChannelOption LOW_WATERMARK =
+      new IntegerUnixChannelOption("SO_RCVLOWAT", SOL_SOCKET, SO_RCVLOWAT);
+
+  /** Below this size, a watermark's two system calls cost more than they save. */
+  private static final int MIN_WATERMARK_BYTES = 8 * 1024;
+
+  /** Well below the smallest receive buffer, so that the watermark never affects TCP's window. */
+  private static final int MAX_WATERMARK_BYTES = 32 * 1024;
+
+  /**
+   * Whether the socket is already paced, as under BBR. On other sockets a rate limit would turn
+   * pacing on permanently and delay later small messages, so they report no statistics and get no
+   * limit.
+   */
+  final boolean paced;
+
+  private final Channel channel;
+  private int watermark = 1;
+
+  LinuxSocketControl(Channel channel, boolean paced) {
+    this.channel = channel;
+    this.paced = paced;
+  }
+
+  /** Returns whether the option has been set. A socket works without any of them. */
+  static <T> boolean trySet(Channel channel, ChannelOption<T> option, T value) {
+    try {
+      return channel instanceof EpollSocketChannel
+          && channel.isOpen()
+          && channel.config().setOption(option, value);
+    } catch (ChannelException e) {
+      LOG.debug("Cannot set {} on {}", option, channel, e);
+      return false;
+    }
+  }
+
+  /**
+   * Has Linux wake the transport's thread when much of a long frame has arrived, and not for each
+   * packet. On a slow link this saves nine wake-ups in ten, without delaying any frame.
+   */
+  void setExpectedBytes(int bytes) {
+    int wanted = bytes < MIN_WATERMARK_BYTES ? 1 : Math.min(bytes, MAX_WATERMARK_BYTES);
+    if (wanted != watermark
+        && channel instanceof EpollSocketChannel
+        && trySet(channel, LOW_WATERMARK, wanted)) {
+      watermark = wanted;
+    }
+  }
+
   @Override
   public @Nullable Stats readStats() {
     return paced ? readTcpInfo() : null;
@@ -62,13 +108,9 @@ record LinuxSocketControl(Channel channel, boolean paced) implements SocketContr
 
   /** Limits the unsent bytes in the kernel's send buffer to about this many. */
   void limitUnsent(int bytes) {
-    long limit = Math.max(MIN_UNSENT_BYTES, bytes);
-    try {
-      if (channel instanceof EpollSocketChannel && channel.isActive()) {
-        channel.config().setOption(EpollChannelOption.TCP_NOTSENT_LOWAT, limit);
-      }
-    } catch (ChannelException e) {
-      LOG.debug("Cannot limit the queue of {}", channel, e);
+    if (channel instanceof EpollSocketChannel) {
+      trySet(
+          channel, EpollChannelOption.TCP_NOTSENT_LOWAT, (long) Math.max(MIN_UNSENT_BYTES, bytes));
     }
   }
 
@@ -91,14 +133,6 @@ record LinuxSocketControl(Channel channel, boolean paced) implements SocketContr
   @Override
   public void limitRate(double rate) {
     double perSecond = Math.max(MIN_BYTES_PER_SECOND, rate * 1e9);
-    try {
-      if (channel.isActive()) {
-        channel
-            .config()
-            .setOption(MAX_RATE, perSecond < Integer.MAX_VALUE ? (int) perSecond : UNLIMITED);
-      }
-    } catch (ChannelException e) {
-      LOG.debug("Cannot limit the rate of {}", channel, e);
-    }
+    trySet(channel, MAX_RATE, perSecond < Integer.MAX_VALUE ? (int) perSecond : UNLIMITED);
   }
 }

@@ -10,6 +10,7 @@ import io.netty.channel.ChannelHandlerContext;
 import io.netty.channel.ChannelPromise;
 import java.net.InetSocketAddress;
 import java.net.ProtocolException;
+import java.net.SocketAddress;
 import java.util.function.IntConsumer;
 
 /**
@@ -27,36 +28,39 @@ final class MeteredSocket extends ChannelDuplexHandler {
   /** The name of the relay in use, or empty for a direct socket. */
   final String relay;
 
-  final LinuxSocketControl valve;
+  final LinuxSocketControl socketControl;
   private final ReadBufferAllocator readAllocator = new ReadBufferAllocator();
-  private final NettyTransport transport;
+  private final TransportContext transport;
   private final CongestionControlSwitch congestionControl;
   private final ConnectionPacer.Flow flow;
-  private final ReceiveLowWatermark lowWatermark;
+
   private PeerCredential peer = PeerCredential.NONE;
   private long receiveAllowance = MAX_HANDSHAKE_BYTES;
   private int firstByte = -1;
   private int pendingBytes;
 
-  private MeteredSocket(NettyTransport transport, Channel channel, String relay) {
+  private MeteredSocket(TransportContext transport, Channel channel, String relay) {
     this.transport = transport;
     this.channel = channel;
     this.relay = relay;
-    remote = transport.toInetAddress(channel.remoteAddress());
+    SocketAddress address = channel.remoteAddress();
+    remote =
+        address == null
+            ? new InetSocketAddress(0)
+            : transport.channelProvider.fromChannelAddress(address);
     // Loopback needs no pacing, and BBR's timers would cost a fifth of a large call's time.
     String deferredBbr =
-        remote.getAddress().isLoopbackAddress() ? null : transport.channelProvider().deferredBbr();
+        remote.getAddress().isLoopbackAddress() ? null : transport.channelProvider.deferredBbr;
     congestionControl = new CongestionControlSwitch(channel, deferredBbr);
-    valve = new LinuxSocketControl(channel, congestionControl.usesBbrForLargeTransfers());
-    flow = transport.pacer().newFlow(valve);
-    lowWatermark = new ReceiveLowWatermark(channel);
+    socketControl = new LinuxSocketControl(channel, congestionControl.usesBbrForLargeTransfers());
+    flow = transport.pacer.newFlow(socketControl);
   }
 
-  static MeteredSocket install(NettyTransport transport, Channel channel, String relay) {
-    MeteredSocket meteredSocket = new MeteredSocket(transport, channel, relay);
-    channel.config().setRecvByteBufAllocator(meteredSocket.readAllocator);
-    channel.pipeline().addFirst(meteredSocket);
-    return meteredSocket;
+  static MeteredSocket install(TransportContext transport, Channel channel, String relay) {
+    MeteredSocket socket = new MeteredSocket(transport, channel, relay);
+    channel.config().setRecvByteBufAllocator(socket.readAllocator);
+    channel.pipeline().addFirst(socket);
+    return socket;
   }
 
   PeerCredential peer() {
@@ -88,13 +92,13 @@ final class MeteredSocket extends ChannelDuplexHandler {
   void send(ByteBuf bytes, IntConsumer onWritten) {
     int count = bytes.readableBytes();
     pendingBytes += count;
-    transport.loop().countUnwritten(count);
+    transport.loop.countUnwritten(count);
     channel
         .write(bytes)
         .addListener(
             written -> {
               pendingBytes -= count;
-              transport.loop().countUnwritten(-count);
+              transport.loop.countUnwritten(-count);
               onWritten.accept(count);
             });
   }
@@ -105,10 +109,10 @@ final class MeteredSocket extends ChannelDuplexHandler {
   }
 
   /**
-   * Declares that this deframer consumes each read immediately. Without TLS, reads can then go
+   * Declares that this decoder consumes each read immediately. Without TLS, reads can then go
    * directly into its buffers.
    */
-  void readDirectlyInto(Deframer reader) {
+  void readDirectlyInto(SocketFrameDecoder reader) {
     if (peer.equals(PeerCredential.NONE)) {
       readAllocator.readDirectlyInto(reader);
     }
@@ -119,7 +123,7 @@ final class MeteredSocket extends ChannelDuplexHandler {
    * one record of them.
    */
   void setExpectedBytes(int bytes) {
-    lowWatermark.setExpectedBytes(
+    socketControl.setExpectedBytes(
         peer.equals(PeerCredential.NONE) ? bytes : bytes - TlsContext.MAX_RECORD_BYTES);
   }
 
@@ -138,7 +142,7 @@ final class MeteredSocket extends ChannelDuplexHandler {
   @Override
   public void write(ChannelHandlerContext context, Object message, ChannelPromise promise) {
     int count = ((ByteBuf) message).readableBytes();
-    transport.countSent(count);
+    transport.sent.addAndGet(count);
     congestionControl.beforeWrite(count);
     flow.onWrite(count);
     context.write(message, promise);
@@ -153,7 +157,7 @@ final class MeteredSocket extends ChannelDuplexHandler {
   @Override
   public void channelRead(ChannelHandlerContext context, Object message) {
     ByteBuf bytes = (ByteBuf) message;
-    transport.countReceived(bytes.readableBytes());
+    transport.received.addAndGet(bytes.readableBytes());
     if (firstByte < 0 && bytes.isReadable()) {
       firstByte = bytes.getUnsignedByte(bytes.readerIndex());
     }

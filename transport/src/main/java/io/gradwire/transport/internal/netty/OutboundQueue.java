@@ -3,9 +3,9 @@ package io.gradwire.transport.internal.netty;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.PerStream;
 import io.gradwire.transport.internal.StreamId;
+import io.gradwire.transport.internal.emulator.EmulatedLink;
+import io.gradwire.transport.internal.emulator.ShapedStream;
 import io.gradwire.transport.internal.pacing.SendQueueSizer;
-import io.gradwire.transport.internal.wan.EmulatedLink;
-import io.gradwire.transport.internal.wan.ShapedStream;
 import io.netty.buffer.ByteBuf;
 import java.util.function.IntConsumer;
 
@@ -25,14 +25,6 @@ import java.util.function.IntConsumer;
  * until the sockets have almost nothing left to write.
  */
 final class OutboundQueue {
-  /** Callbacks to the connection that owns the queue. */
-  interface Owner {
-    /** Called when a stream's queue has become shorter. */
-    void onDrained(StreamId stream);
-
-    /** Runs a step unless the connection has ended, and ends the connection if the step throws. */
-    void runGuarded(Runnable step);
-  }
 
   private static final int MAX_STRIPE_PENDING_BYTES = 128 * 1024;
 
@@ -45,12 +37,12 @@ final class OutboundQueue {
   /** The same for an emulated link, which has no such buffer. */
   private static final double EMULATED_UNWRITTEN_SHARE = 0.5;
 
-  private final NettyTransport transport;
-  private final MeteredSocket meteredSocket;
+  private final TransportContext transport;
+  private final MeteredSocket socket;
   private final StripeSet stripeSet;
   private final PerStream<FlowControl> flowControls;
-  private final HeartbeatTimer heartbeatTimer;
-  private final Owner owner;
+
+  private final ChannelConnection owner;
   private final boolean crossesSites;
   private final double unwrittenShare;
   private final StreamScheduler streamScheduler = new StreamScheduler();
@@ -59,7 +51,7 @@ final class OutboundQueue {
   private final Runnable writeTask;
   private final ShapedStream firstSocket;
   private final StripeScheduler stripeScheduler;
-  private final RttProbe rttProbe;
+  final RoundTripProbe roundTripProbe;
   private final int[] messageCounts = new int[StreamId.ALL.size()];
 
   /** The part of the unwritten bytes that counts as the main stream's queue. */
@@ -68,21 +60,13 @@ final class OutboundQueue {
   private boolean waitingForSockets;
   private boolean saidGoodbye;
 
-  OutboundQueue(
-      NettyTransport transport,
-      MeteredSocket meteredSocket,
-      StripeSet stripeSet,
-      PerStream<FlowControl> flowControls,
-      HeartbeatTimer heartbeatTimer,
-      String peerSite,
-      Owner owner) {
+  OutboundQueue(TransportContext transport, ChannelConnection owner, String peerSite) {
     this.transport = transport;
-    this.meteredSocket = meteredSocket;
-    this.stripeSet = stripeSet;
-    this.flowControls = flowControls;
-    this.heartbeatTimer = heartbeatTimer;
+    socket = owner.socket;
+    stripeSet = owner.stripeSet;
+    flowControls = owner.flowControls;
     this.owner = owner;
-    crossesSites = !peerSite.isEmpty() && !transport.settings().site().matches(peerSite);
+    crossesSites = !peerSite.isEmpty() && !transport.settings.site().matches(peerSite);
     EmulatedLink link = transport.linkTo(peerSite);
     unwrittenShare = link == null ? UNWRITTEN_SHARE : EMULATED_UNWRITTEN_SHARE;
     firstSocket =
@@ -98,26 +82,21 @@ final class OutboundQueue {
             transport::allocate,
             onWritten,
             () -> owner.runGuarded(dispatchFragments));
-    rttProbe =
-        new RttProbe(
-            this, meteredSocket, stripeSet, queueSizer, transport.settings().connections());
+    roundTripProbe =
+        new RoundTripProbe(this, socket, stripeSet, queueSizer, transport.settings.connections());
     limitStreamQueues();
   }
 
   private final class SocketSink implements ShapedStream.Sink {
     @Override
     public void accept(ByteBuf bytes) {
-      meteredSocket.send(bytes, onWritten);
+      socket.send(bytes, onWritten);
     }
 
     @Override
     public void flush() {
-      meteredSocket.channel.flush();
+      socket.channel.flush();
     }
-  }
-
-  RttProbe rttProbe() {
-    return rttProbe;
   }
 
   private void onWritten(int bytes) {
@@ -156,11 +135,11 @@ final class OutboundQueue {
     int bytesPerStripe =
         queueSizer.targetQueueBytes() / Math.max(1, stripeSet.openStripes().size());
     stripeScheduler.setMaxPendingBytes(Math.min(MAX_STRIPE_PENDING_BYTES, bytesPerStripe / 2));
-    if (!rttProbe.isLowLatency()) {
-      meteredSocket.valve.limitUnsent(queueSizer.targetQueueBytes());
+    if (!roundTripProbe.isLowLatency()) {
+      socket.socketControl.limitUnsent(queueSizer.targetQueueBytes());
       stripeSet
           .openStripes()
-          .forEach(stripe -> stripe.meteredSocket.valve.limitUnsent(bytesPerStripe));
+          .forEach(stripe -> stripe.socket.socketControl.limitUnsent(bytesPerStripe));
     }
   }
 
@@ -174,7 +153,7 @@ final class OutboundQueue {
 
   private void countCrossSite(int bytes) {
     if (crossesSites) {
-      transport.countCrossSiteSent(bytes);
+      transport.crossSiteSent.addAndGet(bytes);
     }
   }
 
@@ -191,7 +170,7 @@ final class OutboundQueue {
   void flush() {
     if (streamScheduler.hasMessages()) {
       transport.execute(writeTask);
-      transport.loop().runQueuedTasksSoon();
+      transport.loop.runQueuedTasksSoon();
     }
   }
 
@@ -218,14 +197,14 @@ final class OutboundQueue {
   private void writeMessage(StreamId stream, ByteBuf message) {
     int length = message.readableBytes();
     int number = messageCounts[stream.code]++;
-    rttProbe.beforeSend(length);
+    roundTripProbe.beforeSend(length);
     queueSizer.add(System.nanoTime(), length);
     unwrittenMainBytes += stream == StreamId.MAIN ? length : 0;
     if (stripeSet.openStripes().isEmpty()) {
-      heartbeatTimer.onSent();
+      owner.heartbeatTimer.onSent();
       write(transport.allocate(Integer.BYTES).writeIntLE(FrameType.MESSAGE.header(stream, length)));
       firstSocket.push(message);
-    } else if (meteredSocket.pendingBytes() + length <= FragmentHeader.MAX_PAYLOAD_BYTES) {
+    } else if (socket.pendingBytes() + length <= FragmentHeader.MAX_PAYLOAD_BYTES) {
       write(FragmentHeader.write(transport.allocate(Long.SIZE), stream, number, 0, length));
       firstSocket.push(message);
     } else {
@@ -246,7 +225,7 @@ final class OutboundQueue {
    * stripe. Messages do not replace such a heartbeat.
    */
   void writeHeartbeat() {
-    heartbeatTimer.onSent();
+    owner.heartbeatTimer.onSent();
     if (stripeSet.openStripes().isEmpty()) {
       writeControl(FrameType.HEARTBEAT);
       return;
@@ -269,7 +248,7 @@ final class OutboundQueue {
   }
 
   void writeControl(FrameType type) {
-    writeNow(meteredSocket.allocateFrame(type, 0));
+    writeNow(socket.allocateFrame(type, 0));
   }
 
   void writeControl(FrameType type, StreamId stream, int value) {

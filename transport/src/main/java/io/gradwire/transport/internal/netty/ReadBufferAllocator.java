@@ -8,7 +8,7 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * Chooses the buffer for each read from one socket. Without TLS or the emulator, a long frame is
- * read directly into the deframer's buffer, which saves copying every byte.
+ * read directly into the decoder's buffer, which saves copying every byte.
  */
 @SuppressWarnings("deprecation") // Netty's allocators must return the deprecated Handle.
 final class ReadBufferAllocator extends AdaptiveRecvByteBufAllocator {
@@ -18,18 +18,18 @@ final class ReadBufferAllocator extends AdaptiveRecvByteBufAllocator {
    */
   private static final int BETWEEN_FRAMES_BYTES = 16 * 1024;
 
-  private @Nullable Deframer deframer;
+  private @Nullable SocketFrameDecoder decoder;
 
   ReadBufferAllocator() {
     super(2048, BETWEEN_FRAMES_BYTES, 256 * 1024);
   }
 
   /**
-   * The caller guarantees that from now on each read reaches this deframer unchanged, before the
+   * The caller guarantees that from now on each read reaches this decoder unchanged, before the
    * next read.
    */
-  void readDirectlyInto(Deframer reader) {
-    deframer = reader;
+  void readDirectlyInto(SocketFrameDecoder reader) {
+    decoder = reader;
   }
 
   @Override
@@ -47,10 +47,10 @@ final class ReadBufferAllocator extends AdaptiveRecvByteBufAllocator {
 
     @Override
     public ByteBuf allocate(ByteBufAllocator pool) {
-      if (deframer == null) {
+      if (decoder == null) {
         return adaptive.allocate(pool);
       }
-      ByteBuf frameBuffer = deframer.lendReadBuffer();
+      ByteBuf frameBuffer = decoder.lendReadBuffer();
       return frameBuffer != null ? frameBuffer : pool.ioBuffer(BETWEEN_FRAMES_BYTES);
     }
 

@@ -31,7 +31,7 @@ final class RelayPipe {
   }
 
   boolean isConnected() {
-    return ends.stream().allMatch(end -> end.meteredSocket != null);
+    return ends.stream().allMatch(end -> end.channel != null);
   }
 
   boolean isClosed() {
@@ -48,8 +48,8 @@ final class RelayPipe {
     for (End end : ends) {
       end.earlyBytes.forEach(ByteBuf::release);
       end.earlyBytes.clear();
-      if (end.meteredSocket != null) {
-        end.meteredSocket.closeImmediately();
+      if (end.channel != null) {
+        end.channel.close();
       }
     }
   }
@@ -62,11 +62,15 @@ final class RelayPipe {
     /** Bytes received before the other side connected. */
     private final Queue<ByteBuf> earlyBytes = new ArrayDeque<>();
 
-    private @Nullable MeteredSocket meteredSocket;
+    private @Nullable Channel channel;
 
     private End(int side, String key) {
       this.side = side;
       this.key = key;
+    }
+
+    boolean isPipeClosed() {
+      return closed;
     }
 
     private End other() {
@@ -74,36 +78,29 @@ final class RelayPipe {
     }
 
     void attach(MeteredSocket attachedSocket) {
-      meteredSocket = attachedSocket;
-      attachedSocket.channel.config().setWriteBufferWaterMark(QUEUE_LIMITS);
-      attachedSocket.valve.limitUnsent(QUEUE_LIMITS.high());
+      channel = attachedSocket.channel;
+      channel.config().setWriteBufferWaterMark(QUEUE_LIMITS);
+      attachedSocket.socketControl.limitUnsent(QUEUE_LIMITS.high());
     }
 
     void start() {
-      Channel ownChannel = channelOf(this);
-      while (ownChannel != null && !other().earlyBytes.isEmpty()) {
-        ownChannel.writeAndFlush(other().earlyBytes.remove());
+
+      while (channel != null && !other().earlyBytes.isEmpty()) {
+        channel.writeAndFlush(other().earlyBytes.remove());
       }
       ends.forEach(End::updateAutoRead);
     }
 
-    private @Nullable Channel channelOf(End end) {
-      return end.meteredSocket == null ? null : end.meteredSocket.channel;
-    }
-
     private void updateAutoRead() {
-      Channel otherChannel = channelOf(other());
-      if (meteredSocket != null) {
-        meteredSocket
-            .channel
-            .config()
-            .setAutoRead(otherChannel != null && otherChannel.isWritable());
+      Channel otherChannel = other().channel;
+      if (channel != null) {
+        channel.config().setAutoRead(otherChannel != null && otherChannel.isWritable());
       }
     }
 
     @Override
     public void channelRead(ChannelHandlerContext context, Object message) {
-      Channel otherChannel = channelOf(other());
+      Channel otherChannel = other().channel;
       if (closed) {
         ((ByteBuf) message).release();
       } else if (otherChannel == null) {
@@ -116,7 +113,7 @@ final class RelayPipe {
 
     @Override
     public void channelReadComplete(ChannelHandlerContext context) {
-      Channel otherChannel = channelOf(other());
+      Channel otherChannel = other().channel;
       if (otherChannel != null) {
         otherChannel.flush();
       }
@@ -135,7 +132,7 @@ final class RelayPipe {
     /** Flushes this side's remaining bytes to the other side before closing both. */
     @Override
     public void channelInactive(ChannelHandlerContext context) {
-      Channel otherChannel = channelOf(other());
+      Channel otherChannel = other().channel;
       if (otherChannel == null) {
         close();
       } else {

@@ -5,7 +5,6 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.Transport;
-import io.gradwire.transport.internal.TransportSettings;
 import io.gradwire.transport.internal.relay.SocketRoute;
 import io.gradwire.transport.internal.trust.PeerCredential;
 import io.gradwire.transport.internal.trust.PeerRole;
@@ -43,14 +42,13 @@ final class ServerHandshake extends HandshakeHandler {
   private Stage stage = Stage.AWAITING_FIRST_BYTE;
   private long unknownSinceMs;
 
-  ServerHandshake(
-      NettyTransport transport, MeteredSocket meteredSocket, Transport.Acceptor acceptor) {
+  ServerHandshake(TransportContext transport, MeteredSocket socket, Transport.Acceptor acceptor) {
     super(
         transport,
-        meteredSocket,
-        Collections.min(List.of(MAX_HANDSHAKE_TIME, transport.settings().peerTimeout())));
+        socket,
+        Collections.min(List.of(MAX_HANDSHAKE_TIME, transport.settings.peerTimeout())));
     this.acceptor = acceptor;
-    trust = transport.settings().trust();
+    trust = transport.settings.trust();
   }
 
   boolean isAwaitingFirstByte() {
@@ -60,11 +58,11 @@ final class ServerHandshake extends HandshakeHandler {
   @Override
   public void channelRead(ChannelHandlerContext context, Object message) {
     if (stage == Stage.AWAITING_FIRST_BYTE
-        && meteredSocket.firstByte() == TlsContext.HANDSHAKE
+        && socket.firstByte() == TlsContext.HANDSHAKE
         && trust.identity() != null) {
       stage = Stage.TLS;
       startTls(false);
-      context.pipeline().context(meteredSocket).fireChannelRead(message);
+      context.pipeline().context(socket).fireChannelRead(message);
       return;
     }
     super.channelRead(context, message);
@@ -77,9 +75,9 @@ final class ServerHandshake extends HandshakeHandler {
   }
 
   private void beginPlaintext() {
-    if (meteredSocket.firstByte() == SocketRoute.TICKET_MARK && acceptor.role() == PeerRole.RELAY) {
+    if (socket.firstByte() == SocketRoute.TICKET_MARK && acceptor.role() == PeerRole.RELAY) {
       stage = Stage.TICKET;
-    } else if (meteredSocket.firstByte() == TlsContext.HANDSHAKE) {
+    } else if (socket.firstByte() == TlsContext.HANDSHAKE) {
       refuse(
           "has a secret or key, and "
               + acceptor.role().selfName()
@@ -100,9 +98,9 @@ final class ServerHandshake extends HandshakeHandler {
         bytes.readBytes(ticket, offset, count);
         offset += count;
       }
-      RelayPipe.End end = transport.relaySessions().redeem(ticket, meteredSocket);
+      RelayPipe.End end = transport.relayPipes.redeem(ticket, socket);
       if (end == null) {
-        fail(CloseReason.DROPPED, Deframer.WRONG_PROTOCOL);
+        fail(CloseReason.DROPPED, SocketFrameDecoder.WRONG_PROTOCOL);
       } else {
         replaceWith(end, end::start);
       }
@@ -129,7 +127,7 @@ final class ServerHandshake extends HandshakeHandler {
    * unknown key that could still be announced.
    */
   private void checkKey() {
-    PeerCredential peer = meteredSocket.peer();
+    PeerCredential peer = socket.peer();
     boolean mayBeAllowedLater =
         acceptor.role() == PeerRole.WORKER
             ? !peer.fromSecret() || trust.allowList() != null
@@ -143,7 +141,7 @@ final class ServerHandshake extends HandshakeHandler {
   }
 
   private boolean isKeyAllowed() {
-    String key = meteredSocket.peer().key();
+    String key = socket.peer().key();
     return acceptor.role() == PeerRole.WORKER
         ? key.equals(trust.key()) || acceptor.isKnownKey(key)
         : trust.allows(key, PeerRole.WORKER);
@@ -154,7 +152,7 @@ final class ServerHandshake extends HandshakeHandler {
     if (stage != Stage.ADMITTED) {
       refuse("has no secret or key; set the same GRADWIRE_SECRET everywhere");
     } else if (version != Hello.VERSION) {
-      reject(encodeHello(false, 0), Hello.describeVersionMismatch(version, acceptor.role()));
+      reject(minimalHello(), Hello.describeVersionMismatch(version, acceptor.role()));
     }
   }
 
@@ -165,47 +163,40 @@ final class ServerHandshake extends HandshakeHandler {
       return;
     }
     Hello peerHello = Hello.read(body);
-    String job = transport.settings().job();
+    String job = transport.settings.job();
     if (!peerHello.job().equals(job)
         && !job.isEmpty()
         && acceptor.role() != PeerRole.RELAY
         && !(peerHello.job().isEmpty() && acceptor.allowsWithoutJob(peerHello.payload()))) {
-      reject(encodeHello(false, 0), peerHello.describeJobMismatch(job, acceptor.role()));
+      reject(minimalHello(), peerHello.describeJobMismatch(job, acceptor.role()));
       return;
     }
-    TransportSettings settings = transport.settings();
-    boolean fullWindow = transport.connectionCount() < acceptor.maxFullWindowConnections();
-    Hello localHello = Hello.of(settings, fullWindow, transport.newToken(), new byte[0]);
+
+    boolean fullWindow = transport.connectionsByToken.size() < acceptor.maxFullWindowConnections();
+    Hello localHello = transport.newHello(fullWindow, new byte[0]);
     send(localHello.write(transport.allocate(Hello.MAX_BYTES)));
-    ChannelConnection connection =
-        new ChannelConnection(
-            transport,
-            meteredSocket,
-            localHello,
-            peerHello,
-            null,
-            () ->
-                acceptor.role() == PeerRole.WORKER
-                    || trust.allows(meteredSocket.peer().key(), PeerRole.WORKER));
-    replaceWith(
-        connection,
-        () -> connection.start(() -> acceptor.accepted(connection, peerHello.payload())));
+    becomeConnection(
+        localHello,
+        peerHello,
+        null,
+        acceptor.role() == PeerRole.WORKER ? null : PeerRole.WORKER,
+        connection -> acceptor.accepted(connection, peerHello.payload()));
   }
 
   private void acceptStripe(long token) throws ProtocolException {
-    ChannelConnection connection = transport.connectionOf(token);
-    StripeHandler stripe = connection == null ? null : connection.stripeSet().accept(meteredSocket);
+    ChannelConnection connection = transport.connectionsByToken.get(token);
+    SocketReader stripe = connection == null ? null : connection.stripeSet.accept(socket);
     if (stripe == null) {
       // The stripe's connection has probably just ended.
       stage = Stage.REJECTED;
       throw new ProtocolException("asked to add a stripe to a connection that cannot take it");
     }
-    send(StripeHandler.firstFrame(transport, token));
-    replaceWith(stripe, () -> requireNonNull(connection).stripeSet().add(stripe));
+    send(StripeSet.firstFrame(transport, token));
+    replaceWith(stripe, () -> requireNonNull(connection).stripeSet.add(stripe));
   }
 
-  private ByteBuf encodeHello(boolean fullWindow, long token) {
-    return Hello.of(transport.settings(), fullWindow, token, new byte[0])
+  private ByteBuf minimalHello() {
+    return Hello.of(transport.settings, false, 0, new byte[0])
         .write(transport.allocate(Hello.MAX_BYTES));
   }
 
@@ -223,8 +214,8 @@ final class ServerHandshake extends HandshakeHandler {
   }
 
   private void report(String reason, Consumer<String> callback) {
-    if (transport.handshakeLimiter().refusalLog.mayLog()) {
-      callback.accept("a worker at " + ErrorText.address(meteredSocket.remote) + " " + reason);
+    if (transport.handshakeLimiter.refusalLog.mayLog()) {
+      callback.accept("a worker at " + ErrorText.address(socket.remote) + " " + reason);
     }
   }
 
@@ -233,15 +224,13 @@ final class ServerHandshake extends HandshakeHandler {
     if (stage == Stage.UNKNOWN_KEY) {
       report(
           acceptor.role() == PeerRole.WORKER
-              ? "has the key "
-                  + meteredSocket.peer().key()
-                  + ", which the coordinator has not announced"
-              : trust.describeRejection(meteredSocket.peer(), PeerRole.WORKER),
+              ? "has the key " + socket.peer().key() + ", which the coordinator has not announced"
+              : trust.describeRejection(socket.peer(), PeerRole.WORKER),
           acceptor::unauthorized);
     } else if (stage != Stage.REJECTED
         && stage != Stage.AWAITING_FIRST_BYTE
         && (closeReason == CloseReason.DROPPED || closeReason == CloseReason.INCOMPATIBLE)) {
-      transport.handshakeLimiter().logDropped(meteredSocket, reason);
+      transport.handshakeLimiter.logDropped(socket, reason);
     }
   }
 }

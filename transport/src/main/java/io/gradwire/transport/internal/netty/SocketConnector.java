@@ -8,11 +8,11 @@ import io.gradwire.transport.internal.relay.RelayClient;
 import io.gradwire.transport.internal.relay.SocketRoute;
 import io.gradwire.transport.internal.trust.ExpectedPeer;
 import io.gradwire.transport.internal.trust.TrustConfig;
-import io.netty.bootstrap.Bootstrap;
 import io.netty.buffer.Unpooled;
 import io.netty.channel.Channel;
 import io.netty.channel.ChannelFuture;
 import io.netty.channel.ChannelInboundHandlerAdapter;
+import io.netty.channel.ChannelOption;
 import io.netty.channel.ConnectTimeoutException;
 import io.netty.util.NetUtil;
 import java.net.ConnectException;
@@ -21,11 +21,10 @@ import java.net.InetSocketAddress;
 import java.net.UnknownHostException;
 import java.util.List;
 import java.util.Locale;
-import java.util.concurrent.Executor;
+import java.util.concurrent.ExecutorService;
 import java.util.concurrent.RejectedExecutionException;
 import java.util.function.BiConsumer;
 import java.util.function.Consumer;
-import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
@@ -41,15 +40,21 @@ final class SocketConnector implements RelayClient.Connector {
    */
   private static final int MAX_PENDING_RELAY_ACCEPTS = 512;
 
-  private final NettyTransport transport;
-  private final Supplier<Bootstrap> bootstraps;
-  private final Executor lookups;
+  /** More than the maximum number of relays, so that lookups that hang do not block the others. */
+  private static final int LOOKUP_THREADS = 12;
+
+  /**
+   * The queue needs no limit: each dial by name waits for one lookup, and each caller waits for its
+   * dial.
+   */
+  private final ExecutorService lookups =
+      BackgroundExecutors.newPool("gradwire-lookup", LOOKUP_THREADS, Integer.MAX_VALUE);
+
+  private final TransportContext transport;
   private int pendingRelayAccepts;
 
-  SocketConnector(NettyTransport transport, Supplier<Bootstrap> bootstraps, Executor lookups) {
+  SocketConnector(TransportContext transport) {
     this.transport = transport;
-    this.bootstraps = bootstraps;
-    this.lookups = lookups;
   }
 
   void open(SocketRoute route, ExpectedPeer expectedPeer, ClientHandshake.Callback callback) {
@@ -61,7 +66,7 @@ final class SocketConnector implements RelayClient.Connector {
                 address,
                 ticket,
                 relay,
-                meteredSocket -> startHandshake(meteredSocket, expectedPeer, callback),
+                socket -> startHandshake(socket, expectedPeer, callback),
                 // A relay that refuses the socket does not show that the peer is dead.
                 (closeReason, reason) ->
                     fail(relay.isEmpty() ? closeReason : CloseReason.UNREACHABLE, reason));
@@ -82,18 +87,18 @@ final class SocketConnector implements RelayClient.Connector {
       Connection.Listener listener) {
     Runnable lookUpAndDial =
         () -> {
-          AddressRace race =
-              new AddressRace(
+          MultiAddressDialer race =
+              new MultiAddressDialer(
                   transport,
                   resolve(host),
                   // Stripes must reach the same process, so they reuse the address that answered.
-                  meteredSocket ->
+                  socket ->
                       startHandshake(
-                          meteredSocket,
+                          socket,
                           expectedPeer,
-                          new ConnectRequest(
+                          new HelloExchange(
                               transport,
-                              SocketRoute.direct(meteredSocket.remote),
+                              SocketRoute.direct(socket.remote),
                               expectedPeer,
                               localHello,
                               listener)),
@@ -130,8 +135,8 @@ final class SocketConnector implements RelayClient.Connector {
   }
 
   private void startHandshake(
-      MeteredSocket meteredSocket, ExpectedPeer expectedPeer, ClientHandshake.Callback callback) {
-    ClientHandshake opening = new ClientHandshake(transport, meteredSocket, expectedPeer, callback);
+      MeteredSocket socket, ExpectedPeer expectedPeer, ClientHandshake.Callback callback) {
+    ClientHandshake opening = new ClientHandshake(transport, socket, expectedPeer, callback);
     if (transport.beginHandshake(opening)) {
       opening.start();
     }
@@ -148,16 +153,16 @@ final class SocketConnector implements RelayClient.Connector {
         address,
         ticket,
         relay,
-        meteredSocket -> {
+        socket -> {
           pendingRelayAccepts--;
-          transport.beginHandshake(new ServerHandshake(transport, meteredSocket, acceptor));
+          transport.beginHandshake(new ServerHandshake(transport, socket, acceptor));
         },
         (closeReason, reason) -> pendingRelayAccepts--);
   }
 
   @Override
   public void dialRelay(InetSocketAddress name, byte[] hello, Connection.Listener listener) {
-    transport.dial(name, ExpectedPeer.RELAY, hello, listener);
+    dialHost(name, ExpectedPeer.RELAY, transport.newHello(true, hello), listener);
   }
 
   /**
@@ -174,26 +179,30 @@ final class SocketConnector implements RelayClient.Connector {
       onFailed.accept(CloseReason.UNREACHABLE, "has a host name that does not resolve");
       return null;
     }
-    if (!transport.settings().trust().allowsAddress(address)) {
+    if (!transport.settings.trust().allowsAddress(address)) {
       onFailed.accept(
           CloseReason.INCOMPATIBLE,
           "is beyond loopback, and there is no secret or key; " + TrustConfig.REMEDY);
       return null;
     }
+    int timeoutMs = (int) Math.min(Integer.MAX_VALUE, transport.settings.peerTimeout().toMillis());
     ChannelFuture attempt =
-        bootstraps
-            .get()
+        transport
+            .channelProvider
+            .clientBootstrap()
+            .group(transport.loop.eventLoop())
+            .option(ChannelOption.ALLOCATOR, transport.allocator)
+            .option(ChannelOption.CONNECT_TIMEOUT_MILLIS, timeoutMs)
             .handler(new ChannelInboundHandlerAdapter())
-            .connect(transport.channelProvider().toChannelAddress(address));
+            .connect(transport.channelProvider.toChannelAddress(address));
     attempt.addListener(
         done -> {
           if (done.isSuccess()) {
-            MeteredSocket meteredSocket =
-                MeteredSocket.install(transport, attempt.channel(), relay);
+            MeteredSocket socket = MeteredSocket.install(transport, attempt.channel(), relay);
             if (ticket.length > 0) {
-              meteredSocket.channel.writeAndFlush(Unpooled.wrappedBuffer(ticket));
+              socket.channel.writeAndFlush(Unpooled.wrappedBuffer(ticket));
             }
-            onConnected.accept(meteredSocket);
+            onConnected.accept(socket);
           } else {
             Throwable cause = done.cause();
             boolean refused =
@@ -207,5 +216,9 @@ final class SocketConnector implements RelayClient.Connector {
           }
         });
     return attempt.channel();
+  }
+
+  void close() {
+    BackgroundExecutors.stop(lookups);
   }
 }

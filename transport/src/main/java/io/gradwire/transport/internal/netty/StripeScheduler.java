@@ -17,7 +17,7 @@ import java.util.function.IntFunction;
 final class StripeScheduler {
   private record QueuedMessage(StreamId stream, int number, ByteBuf bytes, int length) {}
 
-  private final List<StripeHandler> stripes;
+  private final List<SocketReader> stripes;
   private final IntFunction<ByteBuf> allocator;
   private final IntConsumer onDequeued;
   private final IntConsumer onWritten;
@@ -33,7 +33,7 @@ final class StripeScheduler {
    * stripe has room again, and must call {@link #dispatch}.
    */
   StripeScheduler(
-      List<StripeHandler> stripes,
+      List<SocketReader> stripes,
       IntFunction<ByteBuf> allocator,
       IntConsumer onDequeued,
       Runnable onStripeWritable) {
@@ -67,7 +67,7 @@ final class StripeScheduler {
       for (long writtenMask = fillStripes(); writtenMask != 0; writtenMask = fillStripes()) {
         for (int i = 0; i < stripes.size(); i++) {
           if ((writtenMask & 1L << i) != 0) {
-            stripes.get(i).meteredSocket.channel.flush();
+            stripes.get(i).socket.channel.flush();
           }
         }
       }
@@ -81,18 +81,18 @@ final class StripeScheduler {
     long writtenMask = 0;
     for (int fullStripes = 0; fullStripes < stripes.size() && !queue.isEmpty(); fullStripes++) {
       stripeIndex = (stripeIndex + 1) % stripes.size();
-      MeteredSocket meteredSocket = stripes.get(stripeIndex).meteredSocket;
-      if (meteredSocket.pendingBytes() < maxPendingBytes && meteredSocket.channel.isActive()) {
+      MeteredSocket socket = stripes.get(stripeIndex).socket;
+      if (socket.pendingBytes() < maxPendingBytes && socket.channel.isActive()) {
         writtenMask |= 1L << stripeIndex;
         fullStripes = -1;
-        writeFragments(meteredSocket);
+        writeFragments(socket);
       }
     }
     return writtenMask;
   }
 
   /** On a fast link, writes several fragments at once to reduce the cost per write. */
-  private void writeFragments(MeteredSocket meteredSocket) {
+  private void writeFragments(MeteredSocket socket) {
     QueuedMessage message = queue.element();
     long fairShare = Math.min(maxPendingBytes, queuedBytes / stripes.size());
     int count =
@@ -112,7 +112,7 @@ final class StripeScheduler {
       queue.remove().bytes.release();
     }
     queuedBytes -= length;
-    meteredSocket.send(frames, onWritten);
+    socket.send(frames, onWritten);
     onDequeued.accept(length);
   }
 

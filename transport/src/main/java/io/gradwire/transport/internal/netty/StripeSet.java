@@ -20,32 +20,36 @@ import org.slf4j.LoggerFactory;
 final class StripeSet {
   private static final Logger LOG = LoggerFactory.getLogger(StripeSet.class);
 
-  private final NettyTransport transport;
+  private final TransportContext transport;
   private final ChannelConnection connection;
   private final @Nullable SocketRoute route;
   private final long token;
-  private final Runnable onStripeAdded;
-  private final List<StripeHandler> openStripes = new ArrayList<>();
+
+  private final List<SocketReader> openStripes = new ArrayList<>();
   private int maxStripes;
   private int dialling;
 
   /** The route is null on the accepting side. */
   StripeSet(
-      NettyTransport transport,
+      TransportContext transport,
       ChannelConnection connection,
       @Nullable SocketRoute route,
       long token,
-      int maxStripes,
-      Runnable onStripeAdded) {
+      int maxStripes) {
     this.transport = transport;
     this.connection = connection;
     this.route = route;
     this.token = token;
     this.maxStripes = maxStripes;
-    this.onStripeAdded = onStripeAdded;
   }
 
-  List<StripeHandler> openStripes() {
+  /** Returns the preamble and first frame that each side sends on a new stripe. */
+  static ByteBuf firstFrame(TransportContext transport, long token) {
+    return Hello.writePreamble(transport.allocate(Long.SIZE), FrameType.STRIPE, Long.BYTES)
+        .writeLongLE(token);
+  }
+
+  List<SocketReader> openStripes() {
     return openStripes;
   }
 
@@ -61,7 +65,8 @@ final class StripeSet {
     SocketRoute dialRoute = route;
     while (dialRoute != null && openStripes.size() + dialling < Math.min(count, maxStripes)) {
       dialling++;
-      transport.open(dialRoute, ExpectedPeer.worker(connection.key()), new StripeRequest());
+      transport.connector.open(
+          dialRoute, ExpectedPeer.worker(connection.key()), new StripeRequest());
     }
     return dialRoute != null;
   }
@@ -69,7 +74,7 @@ final class StripeSet {
   private final class StripeRequest implements ClientHandshake.Callback {
     @Override
     public ByteBuf firstFrame() {
-      return StripeHandler.firstFrame(transport, token);
+      return StripeSet.firstFrame(transport, token);
     }
 
     @Override
@@ -79,7 +84,7 @@ final class StripeSet {
         throw new ProtocolException("did not accept the additional socket");
       }
       dialling--;
-      StripeHandler stripe = new StripeHandler(transport, connection, handshake.meteredSocket);
+      SocketReader stripe = new SocketReader(transport, connection, handshake.socket, true, null);
       handshake.replaceWith(stripe, () -> add(stripe));
     }
 
@@ -96,17 +101,17 @@ final class StripeSet {
    * Returns a stripe for a socket that presented this connection's token, or null if it is not
    * acceptable.
    */
-  @Nullable StripeHandler accept(MeteredSocket meteredSocket) {
+  @Nullable SocketReader accept(MeteredSocket socket) {
     return route == null
             && openStripes.size() < maxStripes
-            && meteredSocket.peer().key().equals(connection.key())
-        ? new StripeHandler(transport, connection, meteredSocket)
+            && socket.peer().key().equals(connection.key())
+        ? new SocketReader(transport, connection, socket, true, null)
         : null;
   }
 
-  void add(StripeHandler stripe) {
+  void add(SocketReader stripe) {
     openStripes.add(stripe);
-    onStripeAdded.run();
+    connection.onStripeAdded();
   }
 
   void tick(long tickMs) {
@@ -114,11 +119,11 @@ final class StripeSet {
   }
 
   boolean isAnyActive() {
-    return openStripes.stream().anyMatch(stripe -> stripe.meteredSocket.channel.isActive());
+    return openStripes.stream().anyMatch(stripe -> stripe.socket.channel.isActive());
   }
 
   void discard() {
     maxStripes = 0;
-    openStripes.forEach(StripeHandler::discard);
+    openStripes.forEach(SocketReader::discard);
   }
 }

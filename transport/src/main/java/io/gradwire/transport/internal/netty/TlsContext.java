@@ -35,7 +35,7 @@ final class TlsContext implements AutoCloseable {
 
   /** Checks signatures, so that a flood of handshakes does not hold up the transport's thread. */
   private final ExecutorService signatureExecutor =
-      BackgroundExecutors.newSingleThread("gradwire-tls", 4 * HandshakeLimiter.MAX_UNAUTHENTICATED);
+      BackgroundExecutors.newPool("gradwire-tls", 1, 4 * HandshakeLimiter.MAX_UNAUTHENTICATED);
 
   /** Uses BoringSSL if that is wanted and loads, and otherwise the JDK's slower engine. */
   TlsContext(KeyIdentity identity, boolean nativeEngine) {

@@ -2,6 +2,7 @@ package io.gradwire.transport.internal.netty;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.netty.channel.IoHandlerFactory;
 import io.netty.util.concurrent.Future;
 import java.util.ArrayList;
 import java.util.List;
@@ -22,10 +23,8 @@ class CallerRunsEventLoopTest {
   private final CallerRunsEventLoop patient;
 
   CallerRunsEventLoopTest(boolean nativeCode) {
-    loop = new CallerRunsEventLoop(new TcpChannelProvider(nativeCode).ioHandlerFactory());
-    patient =
-        new CallerRunsEventLoop(
-            new TcpChannelProvider(nativeCode).ioHandlerFactory(), TimeUnit.HOURS.toNanos(1));
+    loop = new CallerRunsEventLoop(ioHandlers(nativeCode));
+    patient = new CallerRunsEventLoop(ioHandlers(nativeCode), TimeUnit.HOURS.toNanos(1));
   }
 
   @AfterEach
@@ -170,5 +169,9 @@ class CallerRunsEventLoopTest {
 
     assertThat(Thread.interrupted()).isTrue();
     assertThat(loop.submit(() -> 7).get()).isEqualTo(7);
+  }
+
+  private static IoHandlerFactory ioHandlers(boolean nativeCode) {
+    return (nativeCode ? ChannelProvider.tcp() : ChannelProvider.portable()).ioHandlerFactory();
   }
 }

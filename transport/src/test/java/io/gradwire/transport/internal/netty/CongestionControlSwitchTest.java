@@ -25,7 +25,7 @@ class CongestionControlSwitchTest {
   @Test
   void smallBurstsGoUnpacedAndTheFirstLargeOneBringsBbrBack() throws Exception {
     ChannelProvider tcp = ChannelProvider.tcp();
-    assumeTrue(tcp.deferredBbr() != null, "this system's congestion control is not BBR");
+    assumeTrue(tcp.deferredBbr != null, "this system's congestion control is not BBR");
     EventLoopGroup group = new MultiThreadIoEventLoopGroup(1, tcp.ioHandlerFactory());
     try (ServerSocket server = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
       Channel channel =
@@ -35,7 +35,7 @@ class CongestionControlSwitchTest {
               .connect(server.getLocalSocketAddress())
               .sync()
               .channel();
-      CongestionControlSwitch window = new CongestionControlSwitch(channel, tcp.deferredBbr());
+      CongestionControlSwitch window = new CongestionControlSwitch(channel, tcp.deferredBbr);
 
       window.beforeWrite(9000);
       window.onFlush();

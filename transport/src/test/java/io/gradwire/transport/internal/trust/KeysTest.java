@@ -3,6 +3,7 @@ package io.gradwire.transport.internal.trust;
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static java.nio.charset.StandardCharsets.UTF_16;
 import static java.nio.charset.StandardCharsets.UTF_16LE;
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -102,6 +103,13 @@ class KeysTest {
           .filteredOn(role -> trust.allows(TWO, role))
           .containsExactly(PeerRole.WORKER);
     }
+  }
+
+  @Test
+  void aFilesContentDoesNotChooseItsEncoding() throws IOException {
+    String text = "<?xml version=\"1.0\" encoding=\"ISO-8859-1\"?> clés";
+
+    assertThat(TextFile.decode(text.getBytes(UTF_8))).isEqualTo(text);
   }
 
   @Test

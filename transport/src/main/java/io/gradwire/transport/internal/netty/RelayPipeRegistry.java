@@ -14,21 +14,19 @@ import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
 /** A relay's open pipes, and the tickets with which workers attach their sockets to them. */
-final class RelaySessions implements RelayServer.TicketIssuer {
+final class RelayPipeRegistry implements RelayServer.TicketIssuer {
   private static final int MAX_PIPES = 16_384;
   private static final int TICKET_TIMEOUT_SECONDS = 15;
 
   /** Even an idle stripe sends a heartbeat every 20 s. */
   private static final int IDLE_TIMEOUT_SECONDS = 120;
 
-  private record Reservation(RelayPipe pipe, RelayPipe.End end) {}
-
   private final TrustConfig trust;
   private final SecureRandom random = new SecureRandom();
-  private final Map<ByteBuffer, Reservation> tickets = new HashMap<>();
+  private final Map<ByteBuffer, RelayPipe.End> tickets = new HashMap<>();
   private final Set<RelayPipe> pipes = new HashSet<>();
 
-  RelaySessions(TrustConfig trust) {
+  RelayPipeRegistry(TrustConfig trust) {
     this.trust = trust;
   }
 
@@ -39,14 +37,14 @@ final class RelaySessions implements RelayServer.TicketIssuer {
     }
     RelayPipe pipe = new RelayPipe(callerKey, calleeKey);
     pipes.add(pipe);
-    return pipe.ends.stream().map(end -> newTicket(new Reservation(pipe, end))).toList();
+    return pipe.ends.stream().map(this::newTicket).toList();
   }
 
-  private byte[] newTicket(Reservation reservation) {
+  private byte[] newTicket(RelayPipe.End end) {
     byte[] ticket = new byte[SocketRoute.TICKET_BYTES];
     random.nextBytes(ticket);
     ticket[0] = SocketRoute.TICKET_MARK;
-    tickets.put(ByteBuffer.wrap(ticket), reservation);
+    tickets.put(ByteBuffer.wrap(ticket), end);
     return ticket;
   }
 
@@ -54,13 +52,13 @@ final class RelaySessions implements RelayServer.TicketIssuer {
    * Returns the handler for a socket that presents a ticket, or null if the ticket is invalid or
    * already used.
    */
-  RelayPipe.@Nullable End redeem(byte[] ticket, MeteredSocket meteredSocket) {
-    Reservation reservation = tickets.remove(ByteBuffer.wrap(ticket));
-    if (reservation == null || reservation.pipe.isClosed()) {
+  RelayPipe.@Nullable End redeem(byte[] ticket, MeteredSocket socket) {
+    RelayPipe.End end = tickets.remove(ByteBuffer.wrap(ticket));
+    if (end == null || end.isPipeClosed()) {
       return null;
     }
-    reservation.end.attach(meteredSocket);
-    return reservation.end;
+    end.attach(socket);
+    return end;
   }
 
   /** Call it once a second. */
@@ -73,7 +71,7 @@ final class RelaySessions implements RelayServer.TicketIssuer {
       }
     }
     pipes.removeIf(RelayPipe::isClosed);
-    tickets.values().removeIf(reservation -> reservation.pipe.isClosed());
+    tickets.values().removeIf(RelayPipe.End::isPipeClosed);
   }
 
   void close() {

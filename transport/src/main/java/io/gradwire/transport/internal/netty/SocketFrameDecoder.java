@@ -14,7 +14,7 @@ import org.jspecify.annotations.Nullable;
  * is allocated. Each body gets its own buffer, so a small message never keeps a large read buffer
  * alive.
  */
-final class Deframer {
+final class SocketFrameDecoder {
   static final String WRONG_PROTOCOL =
       "does not speak gradwire's protocol; check the address and the port";
 
@@ -41,7 +41,7 @@ final class Deframer {
   private @Nullable ByteBuf lentBuffer;
 
   /** If no preamble is expected, the stream starts with a frame. */
-  Deframer(Receiver receiver, IntFunction<ByteBuf> allocator, boolean expectPreamble) {
+  SocketFrameDecoder(Receiver receiver, IntFunction<ByteBuf> allocator, boolean expectPreamble) {
     preambleRead = expectPreamble ? 0 : Hello.PREAMBLE_BYTES;
     this.receiver = receiver;
     this.allocator = allocator;

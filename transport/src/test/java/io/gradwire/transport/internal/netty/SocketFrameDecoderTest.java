@@ -12,7 +12,7 @@ import java.util.List;
 import java.util.Random;
 import org.junit.jupiter.api.Test;
 
-class DeframerTest implements Deframer.Receiver {
+class SocketFrameDecoderTest implements SocketFrameDecoder.Receiver {
   private final List<ByteBuf> buffers = new ArrayList<>();
   private final List<String> found = new ArrayList<>();
 
@@ -52,7 +52,7 @@ class DeframerTest implements Deframer.Receiver {
 
   /** Some reads return nothing, and some do not use the buffer that the deframer lent. */
   private void feed(ByteBuf stream, Random random) throws IOException {
-    Deframer deframer = new Deframer(this, this::allocate, false);
+    SocketFrameDecoder deframer = new SocketFrameDecoder(this, this::allocate, false);
     while (stream.isReadable()) {
       ByteBuf read = deframer.lendReadBuffer();
       if (read != null && random.nextInt(4) == 0) {

@@ -1,4 +1,4 @@
-package io.gradwire.transport.internal.wan;
+package io.gradwire.transport.internal.emulator;
 
 import static java.nio.file.StandardOpenOption.CREATE;
 import static java.nio.file.StandardOpenOption.READ;
@@ -25,7 +25,7 @@ import java.util.concurrent.TimeUnit;
  * | the uplink is free from, ns i64 | the downlink is free from, ns i64 |
  * </pre>
  */
-final class SharedLinkSchedule {
+final class SharedLinkSlotScheduler {
   private static final int BYTES = 2 * Long.BYTES;
 
   /**
@@ -40,7 +40,7 @@ final class SharedLinkSchedule {
   private final ByteBuffer times;
 
   /** Creates the file if it does not exist. */
-  SharedLinkSchedule(Path path) {
+  SharedLinkSlotScheduler(Path path) {
     try (FileChannel file = FileChannel.open(path, CREATE, READ, WRITE)) {
       long size = file.size();
       if (size != 0 && size != BYTES) {
@@ -59,11 +59,11 @@ final class SharedLinkSchedule {
     }
   }
 
-  LinkSchedule uplink() {
+  LinkSlotScheduler uplink() {
     return (earliestNs, durationNs) -> reserve(0, earliestNs, durationNs);
   }
 
-  LinkSchedule downlink() {
+  LinkSlotScheduler downlink() {
     return (earliestNs, durationNs) -> reserve(Long.BYTES, earliestNs, durationNs);
   }
 

@@ -1,4 +1,4 @@
-package io.gradwire.transport.internal.wan;
+package io.gradwire.transport.internal.emulator;
 
 import io.netty.buffer.ByteBuf;
 

@@ -12,8 +12,8 @@ import java.io.IOException;
  * The handshake callback for the first socket of a dialled connection: it sends the HELLO frame,
  * checks the reply and creates the connection.
  */
-record ConnectRequest(
-    NettyTransport transport,
+record HelloExchange(
+    TransportContext transport,
     SocketRoute route,
     ExpectedPeer expectedPeer,
     Hello localHello,
@@ -38,25 +38,15 @@ record ConnectRequest(
       throw new IncompatiblePeerException(
           peerHello.describeJobMismatch(localHello.job(), PeerRole.WORKER));
     }
-    String key = handshake.meteredSocket.peer().key();
-    ChannelConnection connection =
-        new ChannelConnection(
-            transport,
-            handshake.meteredSocket,
-            localHello,
-            peerHello,
-            route,
-            () ->
-                expectedPeer.role() == PeerRole.WORKER
-                    || transport.settings().trust().allows(key, expectedPeer.role()));
-    handshake.replaceWith(
-        connection,
-        () ->
-            connection.start(
-                () -> {
-                  listener.opened(connection);
-                  return listener;
-                }));
+    handshake.becomeConnection(
+        localHello,
+        peerHello,
+        route,
+        expectedPeer.role() == PeerRole.WORKER ? null : expectedPeer.role(),
+        connection -> {
+          listener.opened(connection);
+          return listener;
+        });
   }
 
   @Override

@@ -1,4 +1,4 @@
-package io.gradwire.transport.internal.wan;
+package io.gradwire.transport.internal.emulator;
 
 import io.gradwire.transport.internal.LinkProfile;
 import io.gradwire.transport.internal.TimerClock;
@@ -17,10 +17,11 @@ public record EmulatedLink(TrafficShaper up, TrafficShaper down) {
    */
   public static EmulatedLink of(
       LinkProfile link, @Nullable Path file, TimerClock clock, SplittableRandom random) {
-    SharedLinkSchedule shared = file == null ? null : new SharedLinkSchedule(file);
+    SharedLinkSlotScheduler shared = file == null ? null : new SharedLinkSlotScheduler(file);
     return new EmulatedLink(
-        TrafficShaper.uplink(link, clock, shared == null ? LinkSchedule.UNSHARED : shared.uplink()),
+        TrafficShaper.uplink(
+            link, clock, shared == null ? LinkSlotScheduler.UNSHARED : shared.uplink()),
         TrafficShaper.downlink(
-            link, clock, shared == null ? LinkSchedule.UNSHARED : shared.downlink(), random));
+            link, clock, shared == null ? LinkSlotScheduler.UNSHARED : shared.downlink(), random));
   }
 }

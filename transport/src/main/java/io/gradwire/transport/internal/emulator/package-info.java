@@ -3,6 +3,6 @@
  * knows nothing of frames or sockets.
  */
 @NullMarked
-package io.gradwire.transport.internal.wan;
+package io.gradwire.transport.internal.emulator;
 
 import org.jspecify.annotations.NullMarked;

@@ -15,7 +15,7 @@ import java.util.function.Consumer;
  * start. It runs on the transport's thread.
  */
 @SuppressWarnings("FutureReturnValueIgnored") // A close has no result to wait for.
-final class AddressRace {
+final class MultiAddressDialer {
   private static final long HEAD_START_NS = TimeUnit.MILLISECONDS.toNanos(250);
 
   /**
@@ -24,7 +24,7 @@ final class AddressRace {
    */
   private static final long WAIT_AFTER_REFUSAL_NS = TimeUnit.SECONDS.toNanos(2);
 
-  private final NettyTransport transport;
+  private final TransportContext transport;
   private final List<InetSocketAddress> addresses;
   private final Consumer<MeteredSocket> onConnected;
   private final BiConsumer<CloseReason, String> onFailed;
@@ -38,8 +38,8 @@ final class AddressRace {
 
   private String reason = "";
 
-  AddressRace(
-      NettyTransport transport,
+  MultiAddressDialer(
+      TransportContext transport,
       List<InetSocketAddress> addresses,
       Consumer<MeteredSocket> onConnected,
       BiConsumer<CloseReason, String> onFailed) {
@@ -59,10 +59,8 @@ final class AddressRace {
     }
     started++;
     Channel socket =
-        transport
-            .connector()
-            .connect(
-                addresses.get(index), new byte[0], "", this::attemptSucceeded, this::attemptFailed);
+        transport.connector.connect(
+            addresses.get(index), new byte[0], "", this::attemptSucceeded, this::attemptFailed);
     if (socket != null && !finished) {
       sockets.add(socket);
     }
@@ -71,14 +69,14 @@ final class AddressRace {
     }
   }
 
-  private void attemptSucceeded(MeteredSocket meteredSocket) {
+  private void attemptSucceeded(MeteredSocket socket) {
     if (finished) {
-      meteredSocket.channel.close();
+      socket.channel.close();
       return;
     }
-    sockets.remove(meteredSocket.channel);
+    sockets.remove(socket.channel);
     finish();
-    onConnected.accept(meteredSocket);
+    onConnected.accept(socket);
   }
 
   private void attemptFailed(CloseReason attemptCloseReason, String attemptReason) {

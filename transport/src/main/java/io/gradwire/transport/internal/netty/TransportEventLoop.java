@@ -4,7 +4,7 @@ import io.gradwire.transport.internal.BusyPoller;
 import io.netty.channel.EventLoop;
 
 /** The event loop of one transport. A waiting caller can run it only on Netty 4.2. */
-interface TransportLoop extends BusyPoller {
+interface TransportEventLoop extends BusyPoller {
   EventLoop eventLoop();
 
   /** Adjusts the count of bytes that wait for room in a socket; negative when they stop waiting. */
@@ -14,5 +14,5 @@ interface TransportLoop extends BusyPoller {
   default void runQueuedTasksSoon() {}
 
   /** A loop that only the I/O thread runs. */
-  record Dedicated(EventLoop eventLoop) implements TransportLoop {}
+  record Dedicated(EventLoop eventLoop) implements TransportEventLoop {}
 }

@@ -1,4 +1,4 @@
-package io.gradwire.transport.internal.wan;
+package io.gradwire.transport.internal.emulator;
 
 import io.gradwire.transport.internal.LinkProfile;
 import io.gradwire.transport.internal.TimerClock;
@@ -26,7 +26,7 @@ public final class TrafficShaper {
   private static final int MIN_SLICE_BYTES = 16;
 
   private final TimerClock clock;
-  private final LinkSchedule schedule;
+  private final LinkSlotScheduler schedule;
   private final double nsPerByte;
   private final int sliceBytes;
 
@@ -41,7 +41,7 @@ public final class TrafficShaper {
 
   private TrafficShaper(
       TimerClock clock,
-      LinkSchedule schedule,
+      LinkSlotScheduler schedule,
       double bitsPerSecond,
       @Nullable LongSupplier delayNs) {
     this.schedule = schedule;
@@ -52,12 +52,12 @@ public final class TrafficShaper {
     freeAtNs = clock.nowNs();
   }
 
-  static TrafficShaper uplink(LinkProfile link, TimerClock clock, LinkSchedule schedule) {
+  static TrafficShaper uplink(LinkProfile link, TimerClock clock, LinkSlotScheduler schedule) {
     return new TrafficShaper(clock, schedule, link.up(), null);
   }
 
   static TrafficShaper downlink(
-      LinkProfile link, TimerClock clock, LinkSchedule schedule, SplittableRandom random) {
+      LinkProfile link, TimerClock clock, LinkSlotScheduler schedule, SplittableRandom random) {
     long roundTripNs = link.roundTrip().toNanos();
     long jitterNs = link.jitter().toNanos();
     return new TrafficShaper(

@@ -10,7 +10,7 @@ import io.gradwire.transport.internal.pacing.StripeCountController;
  * smaller window accordingly. Its pings travel end to end on the first socket, so they include the
  * path beyond a relay. Once there are stripes, the pings do not queue behind data.
  */
-final class RttProbe {
+final class RoundTripProbe {
   /** A transfer counts as large when at least this many bytes are queued. */
   private static final int LARGE_TRANSFER_BYTES = 32 * 1024;
 
@@ -21,7 +21,7 @@ final class RttProbe {
   private final StripeSet stripeSet;
   private final SendQueueSizer queueSizer;
   private final StripeCountController stripeController;
-  private final MeteredSocket meteredSocket;
+  private final MeteredSocket socket;
   private final int fixedStripes;
   private boolean hasIdleRtt;
   private boolean pinging;
@@ -30,21 +30,20 @@ final class RttProbe {
   private int requestedStripes;
 
   /** {@code fixedStripes} is {@link TransportSettings#connections}. */
-  RttProbe(
+  RoundTripProbe(
       OutboundQueue outbound,
-      MeteredSocket meteredSocket,
+      MeteredSocket socket,
       StripeSet stripeSet,
       SendQueueSizer queueSizer,
       int fixedStripes) {
     this.outbound = outbound;
-    this.meteredSocket = meteredSocket;
+    this.socket = socket;
     this.stripeSet = stripeSet;
     this.queueSizer = queueSizer;
     this.fixedStripes = fixedStripes;
     // The congestion control of the relay's own socket is unknown.
     stripeController =
-        new StripeCountController(
-            queueSizer, meteredSocket.valve.paced() && meteredSocket.relay.isEmpty());
+        new StripeCountController(queueSizer, socket.socketControl.paced && socket.relay.isEmpty());
   }
 
   /** Returns whether the round-trip time is known to be too short for queue tuning to matter. */
@@ -58,11 +57,9 @@ final class RttProbe {
       return;
     }
     stripeController.beforeSend(System.nanoTime(), bytes);
-    if (!hasIdleRtt && meteredSocket.relay.isEmpty()) {
+    if (!hasIdleRtt && socket.relay.isEmpty()) {
       long roundTripNs =
-          meteredSocket.remote.getAddress().isLoopbackAddress()
-              ? 1
-              : meteredSocket.valve.roundTripNs();
+          socket.remote.getAddress().isLoopbackAddress() ? 1 : socket.socketControl.roundTripNs();
       hasIdleRtt = roundTripNs > 0;
       if (hasIdleRtt) {
         stripeController.observeIdleRtt(roundTripNs);

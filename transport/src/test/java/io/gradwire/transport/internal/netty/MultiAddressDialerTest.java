@@ -24,7 +24,7 @@ import org.junit.jupiter.api.condition.OS;
  * Simulates a firewall with a port whose backlog is full, since Linux ignores connections to it.
  */
 @EnabledOnOs(OS.LINUX)
-class AddressRaceTest {
+class MultiAddressDialerTest {
   private final List<AutoCloseable> sockets = new ArrayList<>();
 
   /** No socket times out during a test. */
@@ -69,13 +69,13 @@ class AddressRaceTest {
   /** Returns the address that was reached, or the reason for the failure. */
   private Object race(InetSocketAddress... addresses) throws Exception {
     CompletableFuture<Object> outcome = new CompletableFuture<>();
-    AddressRace race =
-        new AddressRace(
-            transport,
+    MultiAddressDialer race =
+        new MultiAddressDialer(
+            transport.context,
             List.of(addresses),
             meteredSocket -> outcome.complete(meteredSocket.remote),
             (closeReason, reason) -> outcome.complete(closeReason));
-    transport.execute(race::start);
+    transport.context.execute(race::start);
     return outcome.get(30, TimeUnit.SECONDS);
   }
 

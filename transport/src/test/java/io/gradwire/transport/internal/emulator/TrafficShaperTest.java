@@ -1,4 +1,4 @@
-package io.gradwire.transport.internal.wan;
+package io.gradwire.transport.internal.emulator;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -130,7 +130,7 @@ class TrafficShaperTest {
   @Test
   void reservationsFromBeforeARebootAreIgnored(@TempDir Path folder) {
     Path file = folder.resolve("site");
-    new SharedLinkSchedule(file).uplink().reserve(TimeUnit.DAYS.toNanos(3), 1);
+    new SharedLinkSlotScheduler(file).uplink().reserve(TimeUnit.DAYS.toNanos(3), 1);
     Transfer transfer = new Transfer(new Worker("80mbit", file), new Worker("80mbit"), 1_000_000);
     clock.runAll();
     assertThat(transfer.millis).isCloseTo(100, CLOSE);

@@ -20,9 +20,13 @@ import java.util.concurrent.atomic.AtomicInteger;
  * Provides in-memory channels within one JVM, for tests. Only the port of an address matters; the
  * host is ignored.
  */
-final class LocalChannelProvider extends ChannelProvider {
+final class InMemoryChannelProvider extends ChannelProvider {
   private final String prefix = "gradwire-" + UUID.randomUUID() + "-";
   private final AtomicInteger nextFreePort = new AtomicInteger(40_000);
+
+  InMemoryChannelProvider() {
+    super(true, false);
+  }
 
   @Override
   IoHandlerFactory ioHandlerFactory() {
