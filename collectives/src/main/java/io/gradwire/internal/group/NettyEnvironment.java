@@ -16,19 +16,17 @@ import io.gradwire.internal.protocol.TransferableState;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.internal.wire.ProtocolEnvironment;
+import io.gradwire.internal.wire.TransportEnvironment;
 import io.gradwire.transport.internal.BusyPoller;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.InboundMessage;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.runner.EventQueue;
-import io.gradwire.transport.internal.runner.PauseAwareClock;
-import io.gradwire.transport.internal.trust.ExpectedPeer;
 import io.netty.buffer.ByteBuf;
 import java.io.UncheckedIOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.UnknownHostException;
-import java.security.SecureRandom;
 import java.time.Duration;
 import java.util.Set;
 import java.util.concurrent.atomic.AtomicLong;
@@ -43,7 +41,7 @@ import org.slf4j.LoggerFactory;
  * embedded coordinator if this worker runs it. A sub-group's instance has its own connections, but
  * shares the world's transport and port.
  */
-final class NettyEnvironment implements ProtocolEnvironment {
+final class NettyEnvironment extends TransportEnvironment {
   /** How long a failed member waits for the others to receive the cause. */
   static final Duration FAILURE_LINGER = Duration.ofSeconds(1);
 
@@ -68,7 +66,6 @@ final class NettyEnvironment implements ProtocolEnvironment {
   private record SubgroupContext(
       NettyEnvironment parent, GroupConfig groupConfig, long predecessor, ConnectionScope scope) {}
 
-  private final EventQueue eventQueue;
   private final @Nullable SubgroupContext subgroup;
   private final Transport.Acceptor acceptor;
   private final ConnectionRouter router;
@@ -81,23 +78,21 @@ final class NettyEnvironment implements ProtocolEnvironment {
   private volatile long incarnation;
   private boolean measuresLinks;
 
-  /** Null in a group of one. */
-  private final @Nullable Transport transport;
-
-  private final SecureRandom random = new SecureRandom();
   private @Nullable CoordinatorServer coordinator;
   private @Nullable GroupProtocol protocol;
-  private final PauseAwareClock clock = new PauseAwareClock(10 * GroupProtocol.TICK_NS);
 
   NettyEnvironment(@Nullable Transport transport) {
     this(transport, null);
   }
 
   private NettyEnvironment(@Nullable Transport transport, @Nullable SubgroupContext subgroup) {
-    this.transport = transport;
+    super(
+        transport,
+        new EventQueue(
+            transport == null ? BusyPoller.NONE : transport.busyPoller(),
+            NettyEnvironment::isUrgent),
+        GroupProtocol.TICK_NS);
     this.subgroup = subgroup;
-    BusyPoller poller = transport == null ? BusyPoller.NONE : transport.busyPoller();
-    eventQueue = new EventQueue(poller, NettyEnvironment::isUrgent);
     Transport.Acceptor queued =
         eventQueue.queueingAcceptor(
             (connection, hello) -> requireNonNull(protocol).accepted(connection, hello));
@@ -219,16 +214,9 @@ final class NettyEnvironment implements ProtocolEnvironment {
   }
 
   @Override
-  public void dial(
-      HostPort address, ExpectedPeer expectedPeer, byte[] hello, Connection.Listener listener) {
-    requireNonNull(transport)
-        .dial(address.unresolved(), expectedPeer, hello, wrapListener(listener));
-  }
-
-  private Connection.Listener wrapListener(Connection.Listener listener) {
-    return subgroup == null
-        ? eventQueue.queueingListener(listener)
-        : subgroup.scope.trackDialled(eventQueue.queueingListener(listener));
+  protected Connection.Listener wrapListener(Connection.Listener listener) {
+    Connection.Listener queued = super.wrapListener(listener);
+    return subgroup == null ? queued : subgroup.scope.trackDialled(queued);
   }
 
   @Override
@@ -247,19 +235,9 @@ final class NettyEnvironment implements ProtocolEnvironment {
   }
 
   @Override
-  public ByteBuf allocate(int bytes) {
-    return requireNonNull(transport).allocate(bytes);
-  }
-
-  @Override
-  public long nowNs() {
-    return clock.nowNs();
-  }
-
-  @Override
   public long newIncarnation() {
     unregisterIncarnation();
-    long next = random.nextLong();
+    long next = super.newIncarnation();
     incarnation = next;
     router.add(next, acceptor);
     if (hasRelays()) {
@@ -295,14 +273,7 @@ final class NettyEnvironment implements ProtocolEnvironment {
 
   @Override
   public long bytesSent() {
-    return subgroup != null
-        ? subgroupBytesSent.get()
-        : transport == null ? 0 : transport.bytesSent();
-  }
-
-  @Override
-  public long bytesReceived() {
-    return transport == null ? 0 : transport.bytesReceived();
+    return subgroup != null ? subgroupBytesSent.get() : super.bytesSent();
   }
 
   long siteBytesSent() {

@@ -1,34 +1,24 @@
 package io.gradwire.server.internal.runtime;
 
-import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.wire.ProtocolEnvironment;
+import io.gradwire.internal.wire.TransportEnvironment;
 import io.gradwire.server.internal.handler.ServerProtocol;
-import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.runner.EventQueue;
-import io.gradwire.transport.internal.runner.PauseAwareClock;
 import io.gradwire.transport.internal.runner.ProtocolThread;
-import io.gradwire.transport.internal.trust.ExpectedPeer;
-import io.gradwire.transport.internal.trust.TrustConfig;
-import io.netty.buffer.ByteBuf;
-import java.security.SecureRandom;
 import java.time.Duration;
 
 /**
  * The {@link ProtocolEnvironment} of a real server or client: its transport, and the single thread
  * that runs its protocol and codecs.
  */
-final class ServerEnvironment implements ProtocolEnvironment {
+final class ServerEnvironment extends TransportEnvironment {
   private static final Duration STOP_TIMEOUT = Duration.ofSeconds(30);
 
-  private final Transport transport;
-  private final EventQueue eventQueue = new EventQueue();
   private final ProtocolThread thread = new ProtocolThread(eventQueue, ServerProtocol.TICK_NS);
-  private final PauseAwareClock clock = new PauseAwareClock(10 * ServerProtocol.TICK_NS);
-  private final SecureRandom random = new SecureRandom();
 
   ServerEnvironment(Transport transport) {
-    this.transport = transport;
+    super(transport, new EventQueue(), ServerProtocol.TICK_NS);
   }
 
   void start(String threadName, ProtocolThread.Handler handler) {
@@ -47,43 +37,5 @@ final class ServerEnvironment implements ProtocolEnvironment {
   /** Stops the thread, and waits for its current work, such as writing a snapshot. */
   void stop() {
     thread.stop(STOP_TIMEOUT);
-  }
-
-  /** Resolves the host name on each dial, since a restarted server may have a new address. */
-  @Override
-  public void dial(
-      HostPort address, ExpectedPeer expectedPeer, byte[] hello, Connection.Listener listener) {
-    transport.dial(
-        address.unresolved(), expectedPeer, hello, eventQueue.queueingListener(listener));
-  }
-
-  @Override
-  public TrustConfig trust() {
-    return transport.settings().trust();
-  }
-
-  @Override
-  public ByteBuf allocate(int bytes) {
-    return transport.allocate(bytes);
-  }
-
-  @Override
-  public long nowNs() {
-    return clock.nowNs();
-  }
-
-  @Override
-  public long newIncarnation() {
-    return random.nextLong();
-  }
-
-  @Override
-  public long bytesSent() {
-    return transport.bytesSent();
-  }
-
-  @Override
-  public long bytesReceived() {
-    return transport.bytesReceived();
   }
 }
