@@ -96,7 +96,9 @@ public interface Collectives {
    * <p>In an elastic group, make a send and its receive between the same two collective calls. Both
    * first wait for their worker's earlier asynchronous collective calls. A receive gets only a
    * tensor that was sent since the last {@linkplain Communicator#joinPoint join point}, and the
-   * next join point drops the tensors that were not received.
+   * next join point drops the tensors that were not received. A send or a receive that finds no
+   * partner makes all later ones in that direction fail, unless members have just changed and the
+   * direction was used in an earlier step.
    *
    * @throws IllegalStateException if the other end is not in the elastic group, or if the program's
    *     sends and receives between the two ranks have turned out to lie in different steps

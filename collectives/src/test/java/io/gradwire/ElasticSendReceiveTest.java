@@ -22,6 +22,7 @@ class ElasticSendReceiveTest {
   private static final String OUT_OF_STEP = "out of step";
   private static final String GONE = "gone";
   private static final int STEPS = 3;
+  private static final Map<String, String> PATIENT = Map.of("GRADWIRE_PEER_TIMEOUT", "1h");
 
   /** One worker's loop, in which every tensor holds the number of its step. */
   private static final class Loop {
@@ -102,7 +103,7 @@ class ElasticSendReceiveTest {
   }
 
   private static ElasticGroup group(int minMembers) {
-    return new ElasticGroup(2, minMembers, Map.of("GRADWIRE_PEER_TIMEOUT", "1h"));
+    return new ElasticGroup(2, minMembers, PATIENT);
   }
 
   /** Returns the outcomes of a few steps in which the members do not change. */
@@ -163,6 +164,62 @@ class ElasticSendReceiveTest {
     assertThat(replacing(victim, ElasticSendReceiveTest::sendBeforeJoinPoint))
         .hasSize(1 + STEPS)
         .isSubsetOf(OUT_OF_STEP, NOT_SENT, GONE);
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void suchALoopFailsEvenIfAMemberIsLostInItsVeryFirstStep(boolean sendsFirst) throws Exception {
+    Consumer<Loop> body =
+        sendsFirst
+            ? ElasticSendReceiveTest::sendBeforeJoinPoint
+            : ElasticSendReceiveTest::receiveBeforeJoinPoint;
+    try (ElasticGroup group = new ElasticGroup(3, 2, PATIENT)) {
+      List<List<String>> outcomes =
+          group.run(
+              world -> {
+                world.barrier();
+                return world.rank() == 2 ? List.of() : new Loop(world).repeat(body);
+              });
+
+      assertThat(outcomes.get(1)).hasSize(STEPS).isSubsetOf(OUT_OF_STEP, NOT_SENT);
+    }
+  }
+
+  /** Rank 2 takes no part in the transfers, but is the only one to have seen the first step. */
+  @Test
+  void suchALoopStillFailsOnceBothEndsHaveBeenReplaced() throws Exception {
+    Consumer<Loop> body = ElasticSendReceiveTest::sendBeforeJoinPoint;
+    LocalGroup.Work<List<String>> untilAllAreBack =
+        world -> {
+          Loop loop = new Loop(world);
+          while (!loop.someoneJoined || world.view().members().size() < 3) {
+            loop.joinPoint();
+          }
+          // To workers that have just joined, the loop's second half comes first.
+          return loop.repeat(
+              rest -> {
+                rest.pair();
+                rest.joinPoint();
+              });
+        };
+    try (ElasticGroup group = new ElasticGroup(3, 1, PATIENT)) {
+      CountDownLatch gone = new CountDownLatch(2);
+      List<List<String>> outcomes =
+          group.run(
+              world -> {
+                new Loop(world).repeat(body);
+                world.barrier();
+                if (world.rank() == 2) {
+                  return untilAllAreBack.run(world);
+                }
+                world.close();
+                gone.countDown();
+                gone.await();
+                return group.start(world.rank(), untilAllAreBack).get();
+              });
+
+      assertThat(outcomes.get(1)).containsExactly(OUT_OF_STEP, OUT_OF_STEP, OUT_OF_STEP);
+    }
   }
 
   @ParameterizedTest
@@ -235,7 +292,8 @@ class ElasticSendReceiveTest {
       CountDownLatch waiting = new CountDownLatch(1);
       group.run(
           world -> {
-            world.barrier();
+            new Loop(world).pair();
+            world.joinPoint();
             if (world.rank() == 0) {
               world.send(Tensor.wrap(new float[] {1}), 1);
               world.send(Tensor.wrap(new float[] {2}), 1);

@@ -3,7 +3,6 @@ package io.gradwire.internal.call;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.ChunkRoute;
 import io.gradwire.internal.exchange.GroupTopology;
 import io.gradwire.internal.exchange.RoundResult;
@@ -15,7 +14,7 @@ import java.util.List;
  * this is ZeRO++'s qwZ.
  */
 public final class AllGather extends StatelessCollective {
-  private final CallSignature call;
+
   private final Tensor input;
   private final PerRankChunks outputs;
 
@@ -30,18 +29,13 @@ public final class AllGather extends StatelessCollective {
 
   private AllGather(
       CallContext context, Tensor input, List<? extends Tensor> outputs, List<List<Tensor>> parts) {
-    super(context);
+    super(context, context.signature("allGather").withLengths(outputs));
     List<Tensor> checked =
         context.checkOnePerRank("outputs", outputs, SegmentedTensor.cast(input).dataType(), true);
     context.requireOwnLength("input", input, "outputs", checked);
-    call = CallContext.withLengths(chunkReducer.signature("allGather"), checked);
+
     this.input = input;
     this.outputs = new PerRankChunks(checked, parts, chunkReducer);
-  }
-
-  @Override
-  public CallSignature joinPoint() {
-    return call;
   }
 
   @Override

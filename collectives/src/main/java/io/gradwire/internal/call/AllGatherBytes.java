@@ -10,41 +10,29 @@ import io.gradwire.internal.settings.WorkerSettings;
 import java.util.Objects;
 import java.util.SortedMap;
 import java.util.TreeMap;
-import java.util.function.UnaryOperator;
 
-/**
- * An all-gather of one small byte array from each member, which also checks that the members agree
- * on a signature. It returns the arrays by rank.
- */
-public final class AllGatherBytes implements CollectiveOp<SortedMap<Integer, byte[]>> {
+/** An all-gather of one small byte array from each member. With empty arrays it is a barrier. */
+public final class AllGatherBytes extends CollectiveOp {
   private static final int MAX_VALUE_BYTES = 1 << 16;
 
-  private final CallSignature joinPoint;
-  private final UnaryOperator<CallSignature> extraFacts;
   private final Frame value;
+  private final SortedMap<Integer, byte[]> values = new TreeMap<>();
 
-  /**
-   * {@code extraFacts} adds the facts that change from call to call. It is applied after this
-   * worker has caught up.
-   */
-  public AllGatherBytes(
-      CallSignature joinPoint, UnaryOperator<CallSignature> extraFacts, byte[] value) {
+  public AllGatherBytes(CallSignature baseSignature, byte[] value) {
+    super(baseSignature);
     Objects.checkIndex(value.length, MAX_VALUE_BYTES + 1);
-    this.joinPoint = joinPoint;
-    this.extraFacts = extraFacts;
     this.value = Frame.of(value);
   }
 
-  @Override
-  public CallSignature joinPoint() {
-    return joinPoint;
+  public static AllGatherBytes barrier(String title) {
+    return new AllGatherBytes(CallSignature.of(title), new byte[0]);
   }
 
   @Override
   public RoundInput prepare(boolean stale) {
     return new RoundInput(
-        extraFacts.apply(joinPoint),
-        joinPoint,
+        signature(),
+        baseSignature(),
         null,
         stale ? RoundContribution.STALE : RoundContribution.unweighted(value.size()),
         (long) WorkerSettings.MAX_SIZE * MAX_VALUE_BYTES,
@@ -54,9 +42,12 @@ public final class AllGatherBytes implements CollectiveOp<SortedMap<Integer, byt
   }
 
   @Override
-  public SortedMap<Integer, byte[]> finish(RoundResult result, long bytesSent) {
-    SortedMap<Integer, byte[]> values = new TreeMap<>();
+  void complete(RoundResult result) {
     result.frames().forEach((rank, frame) -> values.put(rank, frame.toByteArray()));
+  }
+
+  /** Returns the members' arrays by rank, once the call has finished. */
+  public SortedMap<Integer, byte[]> values() {
     return values;
   }
 }

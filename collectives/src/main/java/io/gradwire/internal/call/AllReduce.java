@@ -1,7 +1,5 @@
 package io.gradwire.internal.call;
 
-import static java.util.Objects.requireNonNull;
-
 import io.gradwire.ReduceOp;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.ChunkLayout;
@@ -19,7 +17,6 @@ import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.exchange.RoundExchange;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.SerializedResult;
-import io.gradwire.internal.exchange.SignatureField;
 import java.util.List;
 import java.util.stream.IntStream;
 
@@ -27,34 +24,25 @@ import java.util.stream.IntStream;
  * The all-reduce collective, in place. Without compression or sites the tensor streams through a
  * {@link DenseExchange}, which saves a copy at each end.
  */
-public sealed class AllReduce extends StatelessCollective permits Broadcast {
-  private final CallSignature call;
+public sealed class AllReduce extends StatelessCollective implements DenseExchange.Combiner
+    permits Broadcast {
+
   final Tensor tensor;
   private final ChunkLayout chunkLayout;
-
   private final ReduceOp op;
+  private SumCoefficients coefficients = SumCoefficients.sum(1, 1);
 
   AllReduce(CallContext context, CallSignature call, Tensor tensor, ReduceOp op) {
-    super(context);
+    super(context, call.with(tensor));
     SegmentedTensor.requireWritable(tensor);
-    this.call = call.with(tensor);
+
     this.tensor = tensor;
     this.op = op;
     chunkLayout = chunkReducer.split(tensor, context.worldSize());
   }
 
   public static AllReduce of(CallContext context, Tensor tensor, ReduceOp op) {
-    return new AllReduce(
-        context, withOp(context.chunkReducer().signature("allReduce"), op), tensor, op);
-  }
-
-  static CallSignature withOp(CallSignature call, ReduceOp op) {
-    return call.with(SignatureField.REDUCE_OP, requireNonNull(op, "op"));
-  }
-
-  @Override
-  public CallSignature joinPoint() {
-    return call;
+    return new AllReduce(context, context.signature("allReduce", op), tensor, op);
   }
 
   @Override
@@ -77,34 +65,25 @@ public sealed class AllReduce extends StatelessCollective permits Broadcast {
       timer.setContribution(tensor, RoundTimer.bytesOf(tensor));
     }
     return new DenseExchange(
-        topology.self(), topology.memberCount(), pool, tensor, chunkReducer.kernels, combiner());
+        topology.self(), topology.memberCount(), pool, tensor, chunkReducer.kernels, this);
   }
 
-  /** Returns the arithmetic for an uncompressed tensor. */
-  DenseExchange.Combiner combiner() {
-    return new UncompressedCombiner();
+  @Override
+  public void beginCombining(List<RoundContribution> contributions) {
+    int count = (int) contributions.stream().filter(RoundContribution::contributes).count();
+    coefficients = SumCoefficients.sum(count, op == ReduceOp.MEAN ? count : 1);
   }
 
-  private final class UncompressedCombiner implements DenseExchange.Combiner {
-    private SumCoefficients coefficients = SumCoefficients.sum(1, 1);
-
-    @Override
-    public void prepare(List<RoundContribution> contributions) {
-      int count = (int) contributions.stream().filter(RoundContribution::contributes).count();
-      coefficients = SumCoefficients.sum(count, op == ReduceOp.MEAN ? count : 1);
-    }
-
-    @Override
-    public void combine(long offset, List<Tensor> addends, Tensor out) {
-      timer.timeDecode(
-          () -> {
-            if (op == ReduceOp.MIN || op == ReduceOp.MAX) {
-              chunkReducer.kernels.maxOrMin(addends, op == ReduceOp.MAX, out);
-            } else {
-              chunkReducer.kernels.sum(addends, coefficients, out);
-            }
-          });
-    }
+  @Override
+  public void combine(long offset, List<Tensor> addends, Tensor out) {
+    timer.timeDecode(
+        () -> {
+          if (op == ReduceOp.MIN || op == ReduceOp.MAX) {
+            chunkReducer.kernels.maxOrMin(addends, op == ReduceOp.MAX, out);
+          } else {
+            chunkReducer.kernels.sum(addends, coefficients, out);
+          }
+        });
   }
 
   /** The tensor must stay intact if a retry could stream it. */

@@ -4,7 +4,6 @@ import io.gradwire.MismatchException;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.ChunkRoute;
 import io.gradwire.internal.exchange.GroupTopology;
 import io.gradwire.internal.exchange.RoundResult;
@@ -19,26 +18,24 @@ import java.util.stream.Stream;
  * ranks, chunk i from rank s to rank t has the number (iW + s)W + t.
  */
 public final class AllToAll extends StatelessCollective {
-  private final CallSignature call;
+
   private final PerRankChunks inputs;
   private final PerRankChunks outputs;
 
   public AllToAll(
       CallContext context, List<? extends Tensor> inputs, List<? extends Tensor> outputs) {
-    super(context);
-    DataType type = inputs.isEmpty() ? DataType.FLOAT32 : inputs.get(0).dataType();
+    super(context, context.signature("allToAll").with(SignatureField.DATA_TYPE, typeOf(inputs)));
+    DataType type = typeOf(inputs);
     this.inputs =
         new PerRankChunks(context.checkOnePerRank("inputs", inputs, type, false), chunkReducer);
     this.outputs =
         new PerRankChunks(context.checkOnePerRank("outputs", outputs, type, true), chunkReducer);
     context.requireOwnLength(
         "input for itself", inputs.get(context.rank()), "outputs", this.outputs.tensors);
-    call = chunkReducer.signature("allToAll").with(SignatureField.DATA_TYPE, type);
   }
 
-  @Override
-  public CallSignature joinPoint() {
-    return call;
+  private static DataType typeOf(List<? extends Tensor> tensors) {
+    return tensors.isEmpty() ? DataType.FLOAT32 : tensors.get(0).dataType();
   }
 
   @Override

@@ -2,8 +2,8 @@ package io.gradwire.internal.call;
 
 import io.gradwire.ReduceOp;
 import io.gradwire.compress.Tensor;
-import io.gradwire.internal.exchange.DenseExchange;
 import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.SignatureField;
 import java.util.List;
@@ -14,35 +14,39 @@ import java.util.List;
  * tensor is left unchanged.
  */
 public final class Broadcast extends AllReduce {
-  private final int root;
+  private final boolean isRoot;
+  private final StaleWeightGuard guard;
 
-  public Broadcast(CallContext context, Tensor tensor, int root) {
+  /** What this worker receives counts towards the weights that {@code guard} waits for. */
+  public Broadcast(CallContext context, Tensor tensor, int root, StaleWeightGuard guard) {
     super(
         context,
-        context.chunkReducer().signature("broadcast").with(SignatureField.ROOT, root),
+        context.signature("broadcast").with(SignatureField.ROOT, root),
         tensor,
         ReduceOp.SUM);
-    this.root = root;
+    isRoot = root == context.rank();
+    this.guard = guard;
+  }
+
+  /** A root with stale weights sends nothing. */
+  @Override
+  public RoundInput prepare(boolean stale) {
+    return super.prepare(stale || (isRoot && guard.hasStaleWeights()));
   }
 
   @Override
   RoundContribution contribution() {
-    return root == context.rank() ? super.contribution() : RoundContribution.NOTHING;
+    return isRoot ? super.contribution() : RoundContribution.NOTHING;
   }
 
   @Override
-  DenseExchange.Combiner combiner() {
-    return new DenseExchange.Combiner() {
-      @Override
-      public boolean hasSingleContributor() {
-        return true;
-      }
+  public boolean hasSingleContributor() {
+    return true;
+  }
 
-      @Override
-      public void combine(long offset, List<Tensor> addends, Tensor out) {
-        timer.timeDecode(() -> chunkReducer.kernels.copy(addends.get(0), out));
-      }
-    };
+  @Override
+  public void combine(long offset, List<Tensor> addends, Tensor out) {
+    timer.timeDecode(() -> chunkReducer.kernels.copy(addends.get(0), out));
   }
 
   /** The tensor must stay intact, because a retry could find that the root is gone. */
@@ -62,6 +66,9 @@ public final class Broadcast extends AllReduce {
   void complete(RoundResult result) {
     if (result.format() != RoundResult.Format.DENSE || result.hasContributors()) {
       super.complete(result);
+    }
+    if (!isRoot && result.hasContributors()) {
+      guard.onBroadcastReceived(tensor.length());
     }
   }
 }

@@ -1,5 +1,8 @@
 package io.gradwire.internal.call;
 
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.ReduceOp;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
@@ -56,6 +59,20 @@ public record CallContext(int rank, int worldSize, ChunkReducer chunkReducer) {
     return List.copyOf(tensors);
   }
 
+  /** Throws unless a rank is in range, and is not this worker's own. */
+  public void requirePeer(String errorPrefix, int peer) {
+    if (peer < 0 || peer >= worldSize || peer == rank) {
+      throw new IllegalArgumentException(
+          String.format(
+              Locale.ROOT,
+              "%sthis is rank %d of %d; name another one from 0 to %d",
+              errorPrefix,
+              rank,
+              worldSize,
+              worldSize - 1));
+    }
+  }
+
   /** Throws unless a tensor has the same length as this rank's entry in a list. */
   void requireOwnLength(String name, Tensor own, String listName, List<Tensor> list) {
     if (own.length() != list.get(rank).length()) {
@@ -71,14 +88,12 @@ public record CallContext(int rank, int worldSize, ChunkReducer chunkReducer) {
     }
   }
 
-  /** Adds the length of every rank's tensor to what the ranks must agree on. */
-  static CallSignature withLengths(CallSignature call, List<Tensor> tensors) {
-    CallSignature described = call;
-    for (int rank = 0; rank < tensors.size(); rank++) {
-      Tensor tensor = tensors.get(rank);
-      described =
-          described.with(SignatureField.PART_OF_RANK, tensor.length(), tensor.dataType(), rank);
-    }
-    return described;
+  /** Starts a signature that covers the compression. */
+  CallSignature signature(String title) {
+    return CallSignature.of(title).with(SignatureField.COMPRESSION, chunkReducer.specText);
+  }
+
+  CallSignature signature(String title, ReduceOp op) {
+    return signature(title).with(SignatureField.REDUCE_OP, requireNonNull(op, "op"));
   }
 }

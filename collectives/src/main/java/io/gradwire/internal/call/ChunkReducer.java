@@ -12,9 +12,7 @@ import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.ExchangePayload.Addend;
-import io.gradwire.internal.exchange.SignatureField;
 import java.util.List;
 
 /**
@@ -25,7 +23,7 @@ public final class ChunkReducer {
   final Kernels kernels;
   final StatelessCodec codec;
   final CodecSpec spec;
-  private final String specText;
+  final String specText;
 
   /** Buffers for a chunk's sum and for one addend. They are in host memory, like the frames. */
   private final Tensor[] scratch;
@@ -47,11 +45,6 @@ public final class ChunkReducer {
 
   boolean isUncompressed() {
     return spec.isUncompressed();
-  }
-
-  /** Starts a signature that covers this compression. */
-  CallSignature signature(String title) {
-    return CallSignature.of(title).with(SignatureField.COMPRESSION, specText);
   }
 
   /** Splits a tensor into chunks that can be divided evenly among {@code owners} members. */

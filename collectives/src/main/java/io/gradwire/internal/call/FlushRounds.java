@@ -1,25 +1,19 @@
 package io.gradwire.internal.call;
 
-import static java.util.Objects.requireNonNull;
-
-import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.PartView;
-import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.SignatureField;
-import io.gradwire.internal.watch.CallStats;
 import io.gradwire.internal.wire.MalformedMessageException;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.function.BooleanSupplier;
-import org.jspecify.annotations.Nullable;
 
 /**
  * A reducer's rounds in which every element goes, and which leave the reducer's state alone. They
@@ -46,25 +40,22 @@ public final class FlushRounds {
   private record Shape(Layout.Kind kind, long length) {}
 
   private final String name;
-  private final KernelChoice kernels;
-  private final int rank;
-  private final int worldSize;
+  private final ReducerState reducerState;
   private final List<Slice> slices = new ArrayList<>();
 
-  /** Created on first use, since most reducers never flush. */
-  private final Map<Shape, GradientAverager> averagers = new HashMap<>();
+  /** The codec for each shape of slice. Created on first use, since most reducers never flush. */
+  private final Map<Shape, ReducerState> statesByShape = new HashMap<>();
 
-  FlushRounds(String name, Layout layout, KernelChoice kernels, int rank, int worldSize) {
+  FlushRounds(String name, ReducerState reducerState) {
     this.name = name;
-    this.kernels = kernels;
-    this.rank = rank;
-    this.worldSize = worldSize;
-    addSlices(PartView.of(layout, Layout.Kind.COMPRESSED), Layout.Kind.COMPRESSED);
-    addSlices(PartView.of(layout, Layout.Kind.DENSE), Layout.Kind.DENSE);
-    addSlices(PartView.of(layout, Layout.Kind.STATISTIC), Layout.Kind.STATISTIC);
+    this.reducerState = reducerState;
+    addSlices(Layout.Kind.COMPRESSED);
+    addSlices(Layout.Kind.DENSE);
+    addSlices(Layout.Kind.STATISTIC);
   }
 
-  private void addSlices(PartView parts, Layout.Kind kind) {
+  private void addSlices(Layout.Kind kind) {
+    PartView parts = PartView.of(reducerState.layout, kind);
     for (long offset = 0; offset < parts.length(); offset += SLICE_LENGTH) {
       long length = Math.min(SLICE_LENGTH, parts.length() - offset);
       slices.add(new Slice(slices.size(), parts, offset, length, kind));
@@ -79,66 +70,35 @@ public final class FlushRounds {
    * Uses int8, whose error is at most 0.4% of a block's largest element, for a quarter of the
    * bytes.
    */
-  private GradientAverager averager(Slice slice) {
-    return averagers.computeIfAbsent(
+  private ReducerState stateFor(Slice slice) {
+    return statesByShape.computeIfAbsent(
         new Shape(slice.kind, slice.length),
         shape ->
-            new GradientAverager(
+            new ReducerState(
                 Layout.builder().add("slice", shape.kind, shape.length).build(),
-                Compression.parse(worldSize == 1 ? "none" : "int8:feedback=false"),
-                kernels,
-                rank,
-                worldSize));
-  }
-
-  private String title() {
-    return "flush \"" + name + "\"";
+                Compression.parse(reducerState.worldSize == 1 ? "none" : "int8:feedback=false"),
+                reducerState.kernelChoice,
+                reducerState.rank,
+                reducerState.worldSize));
   }
 
   /**
    * Returns the call for one slice. {@code isStale} says whether the tensor may date from before
    * this worker caught up.
    */
-  CollectiveOp<Round> round(Slice slice, Tensor whole, double weight, BooleanSupplier isStale) {
-    Tensor tensor = slice.viewIn(whole);
-    GradientAverager averager = averager(slice);
-    CallSignature joinPoint =
-        CallSignature.of(title()).with(SignatureField.FLUSH_SLICE, slice.index);
-    return new CollectiveOp<>() {
-      private final RoundTimer timer = new RoundTimer();
-      private GradientAverager.@Nullable GradientRound gradientRound;
-
-      @Override
-      public CallSignature joinPoint() {
-        return joinPoint;
-      }
-
+  GradientRound round(Slice slice, Tensor whole, double weight, BooleanSupplier isStale) {
+    CallSignature signature =
+        CallSignature.of("flush \"" + name + "\"").with(SignatureField.FLUSH_SLICE, slice.index);
+    return new GradientRound(signature, name, stateFor(slice), slice.viewIn(whole), weight, 1) {
       @Override
       public RoundInput prepare(boolean stale) {
-        GradientAverager.GradientRound next = averager.new GradientRound(tensor, 0, timer);
-        gradientRound = next;
-        if (!(stale || isStale.getAsBoolean())) {
-          timer.timeEncode(() -> next.contribute(weight, weight, 1));
-        }
-        return new RoundInput(
-            joinPoint,
-            joinPoint,
-            name,
-            next.contribution(),
-            averager.maxResultBytes(),
-            next::createExchange);
+        return super.prepare(stale || isStale.getAsBoolean());
       }
 
+      /** The reducer's next step reports them. */
       @Override
-      public Round finish(RoundResult result, long bytesSent) {
-        requireNonNull(gradientRound).finish(title(), result);
-
-        return timer.finish(result, List.of(), bytesSent);
-      }
-
-      @Override
-      public CallStats stats() {
-        return timer.stats();
+      List<Integer> joinedRanks(RoundResult result) {
+        return List.of();
       }
     };
   }
@@ -149,13 +109,11 @@ public final class FlushRounds {
       throw new MalformedMessageException("sent a flush of a slice that the model does not have");
     }
     Slice slice = slices.get(index);
-    RoundTimer timer = new RoundTimer();
-    averager(slice).new GradientRound(slice.viewIn(model.gradient()), 0, timer)
-        .replay(title(), result);
+    round(slice, model.gradient(), 0, () -> true).replay(result);
     model.applyFlush(slice);
   }
 
   void close() {
-    averagers.values().forEach(GradientAverager::close);
+    statesByShape.values().forEach(ReducerState::close);
   }
 }

@@ -4,7 +4,6 @@ import io.gradwire.ReduceOp;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.ChunkRoute;
 import io.gradwire.internal.exchange.GroupTopology;
 import io.gradwire.internal.exchange.RoundContribution;
@@ -17,7 +16,7 @@ import org.jspecify.annotations.Nullable;
  * one between sites, each decoded and summed in fp32.
  */
 public final class ReduceScatter extends StatelessCollective {
-  private final CallSignature call;
+
   private final PerRankChunks inputs;
   private final Tensor output;
   private final ReduceOp op;
@@ -49,13 +48,10 @@ public final class ReduceScatter extends StatelessCollective {
       Tensor output,
       ReduceOp op,
       @Nullable GradientOptions gradientOptions) {
-    super(context);
+    super(context, context.signature("reduceScatter", op).withLengths(inputs));
     SegmentedTensor.requireWritable(output);
     List<Tensor> checked = context.checkOnePerRank("inputs", inputs, output.dataType(), false);
     context.requireOwnLength("output", output, "inputs", checked);
-    call =
-        CallContext.withLengths(
-            AllReduce.withOp(chunkReducer.signature("reduceScatter"), op), checked);
     this.inputs = new PerRankChunks(checked, parts, chunkReducer);
     this.output = output;
     this.op = op;
@@ -76,16 +72,6 @@ public final class ReduceScatter extends StatelessCollective {
     RoundContribution.requireWeight(gradientOptions.weight);
     return new ReduceScatter(
         context, PerRankChunks.concatParts(inputs), inputs, output, ReduceOp.MEAN, gradientOptions);
-  }
-
-  /** Checks a weight as {@link #ofGradients} does, for a call that is only built later. */
-  public static void requireWeight(double weight) {
-    RoundContribution.requireWeight(weight);
-  }
-
-  @Override
-  public CallSignature joinPoint() {
-    return call;
   }
 
   @Override

@@ -15,7 +15,6 @@ import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.protocol.TransferableState;
-import io.gradwire.internal.watch.CallStats;
 import io.gradwire.internal.wire.WireReader;
 import java.util.List;
 import java.util.Locale;
@@ -29,7 +28,7 @@ import org.jspecify.annotations.Nullable;
  */
 public final class ReducerCore {
   private final String name;
-  private final GradientAverager averager;
+  private final StaleWeightGuard staleWeightGuard;
   private final FlushRounds flush;
 
   /** Holds the compression that the reducer was opened with, as a joiner opens it too. */
@@ -56,16 +55,19 @@ public final class ReducerCore {
   private boolean nextGradientStale;
 
   ReducerCore(
-      String name, GradientAverager averager, FlushRounds flush, SortedSet<Integer> newlyJoined) {
-    this.flush = flush;
+      String name,
+      ReducerState state,
+      StaleWeightGuard staleWeightGuard,
+      SortedSet<Integer> newlyJoined) {
     this.name = name;
-    this.averager = averager;
+    this.state = state;
+    this.staleWeightGuard = staleWeightGuard;
     this.newlyJoined = newlyJoined;
-    state = new ReducerState(averager);
+    flush = new FlushRounds(name, state);
     signature =
         CallSignature.of("reduce \"" + name + "\"")
-            .with(SignatureField.COMPRESSION, averager.specText())
-            .with(averager.layout);
+            .with(SignatureField.COMPRESSION, state.specText)
+            .with(state.layout);
     updateMaxBytes();
   }
 
@@ -92,17 +94,17 @@ public final class ReducerCore {
 
   private void updateMaxBytes() {
     long stateBytes = state.maxBytes() + (model == null ? 0 : model.tensorBytes());
-    maxBytes = Math.max(stateBytes, averager.maxResultBytes());
+    maxBytes = Math.max(stateBytes, state.maxResultBytes());
   }
 
-  /** See {@link GradientAverager#changeSpec}. */
+  /** See {@link ReducerState#changeSpec}. */
   public void changeCompression(Compression compression) {
-    averager.changeSpec(CodecSpec.parse(compression.toString()), state.steps());
+    state.changeSpec(CodecSpec.parse(compression.toString()));
     updateMaxBytes();
   }
 
   private void adoptSpec(WireReader in) {
-    averager.adoptSpec(in);
+    state.adoptSpec(in);
     updateMaxBytes();
   }
 
@@ -120,7 +122,7 @@ public final class ReducerCore {
   }
 
   public void checkArguments(Tensor gradient, double weight) {
-    PartView.requireLength(averager.layout, gradient);
+    PartView.requireLength(state.layout, gradient);
     SegmentedTensor.requireWritable(gradient);
     RoundContribution.requireWeight(weight);
   }
@@ -132,10 +134,11 @@ public final class ReducerCore {
    * @param extraFacts adds further facts that the ranks must agree on. It is applied after this
    *     worker has caught up.
    */
-  public CollectiveOp<Round> step(
+  public CollectiveOp step(
       Tensor gradient, double weight, int clippingRanks, UnaryOperator<CallSignature> extraFacts) {
     flushSliceNumber = 0;
-    return new StepCall(gradient, weight, clippingRanks, extraFacts);
+    return new StepRound(gradient, weight, clippingRanks)
+        .withExtraFacts(call -> extraFacts.apply(state.addToSignature(call)));
   }
 
   public List<FlushRounds.Slice> flushSlices() {
@@ -143,7 +146,7 @@ public final class ReducerCore {
   }
 
   /** Makes one of the {@link FlushRounds}, of arguments that have been checked. */
-  public CollectiveOp<Round> flush(FlushRounds.Slice slice, Tensor whole, double weight) {
+  public CollectiveOp flush(FlushRounds.Slice slice, Tensor whole, double weight) {
     flushSliceNumber = slice.index() + 1;
     return flush.round(slice, whole, weight, () -> nextGradientStale);
   }
@@ -177,77 +180,45 @@ public final class ReducerCore {
     saveVote.onVotesCounted(saved, notSaved);
   }
 
-  private final class StepCall implements CollectiveOp<Round> {
-    private final Tensor gradient;
-    private final double weight;
-    private final int clippingRanks;
-    private final UnaryOperator<CallSignature> extraFacts;
-    private final CallSignature joinPoint;
-    private final RoundTimer timer = new RoundTimer();
-    private GradientAverager.@Nullable GradientRound gradientRound;
-
-    StepCall(
-        Tensor gradient,
-        double weight,
-        int clippingRanks,
-        UnaryOperator<CallSignature> extraFacts) {
-      this.gradient = gradient;
-      this.weight = weight;
-      this.clippingRanks = clippingRanks;
-      this.extraFacts = extraFacts;
-      joinPoint = signature.with(gradient);
-    }
-
-    @Override
-    public CallSignature joinPoint() {
-      return joinPoint;
+  private final class StepRound extends GradientRound {
+    StepRound(Tensor gradient, double weight, int clippingRanks) {
+      super(signature.with(gradient), name, state, gradient, weight, clippingRanks);
     }
 
     @Override
     public RoundInput prepare(boolean stale) {
+      boolean withheld = staleWeightGuard.withholdsGradient(name, weight) || stale;
       state.applyHandovers();
-      GradientAverager.GradientRound next =
-          averager.new GradientRound(gradient, state.steps(), timer);
-      gradientRound = next;
       // Invariant: a stale gradient is not contributed.
-      if (!(stale || nextGradientStale)) {
-        // Invariant: a gradient is compressed once.
-        timer.timeEncode(
-            () ->
-                next.contribute(
-                    weight, next.effectiveWeight(weight, state.recentWeights()), clippingRanks));
-      }
-      return new RoundInput(
-          extraFacts.apply(state.addToSignature(joinPoint)),
-          joinPoint,
-          name,
-          saveVote.castVote() && isCurrent(next.contribution())
-              ? next.contribution().withSavedFlag()
-              : next.contribution(),
-          averager.maxResultBytes(),
-          next::createExchange);
+      return super.prepare(withheld || nextGradientStale);
     }
 
     @Override
-    public Round finish(RoundResult result, long bytesSent) {
-      requireNonNull(gradientRound).finish(signature.title(), result);
+    RoundContribution announcedContribution() {
+      return saveVote.castVote() && isCurrent(contribution)
+          ? contribution.withSavedFlag()
+          : contribution;
+    }
+
+    @Override
+    void complete(RoundResult result) {
+      super.complete(result);
       // Ranks end an epoch with a round in which nobody has a weight. That must not advance the
       // warm-up or the recent weights.
       if (result.contributions().stream()
           .anyMatch(each -> each.status() != RoundContribution.Status.NO_WEIGHT)) {
-        state.recordStep(gradientRound.contribution(), weight);
+        state.recordStep(contribution, weight);
       }
-      countSaveVotes(result, gradientRound.contribution());
-      List<Integer> joined = newlyJoined.stream().filter(result.ranks()::contains).toList();
-      newlyJoined.clear();
+      countSaveVotes(result, contribution);
       nextGradientStale = false;
-
-      return timer.finish(result, joined, bytesSent);
+      staleWeightGuard.onReduced(name);
     }
 
     @Override
-    public CallStats stats() {
-      return timer.stats();
+    List<Integer> joinedRanks(RoundResult result) {
+      List<Integer> joined = newlyJoined.stream().filter(result.ranks()::contains).toList();
+      newlyJoined.clear();
+      return joined;
     }
   }
 
@@ -260,7 +231,7 @@ public final class ReducerCore {
     return WireReader.encode(
         out -> {
           WireReader.writeBytes(out.writeIntLE(flushSliceNumber), position);
-          averager.writeSpec(out);
+          state.writeSpec(out);
         });
   }
 
@@ -274,10 +245,7 @@ public final class ReducerCore {
       flush.replay(slice - 1, result, shared);
       return;
     }
-    RoundTimer timer = new RoundTimer();
-    averager.new GradientRound(shared.gradient(), state.steps(), timer)
-        .replay(signature.title(), result);
-    shared.apply(timer.finish(result, result.joinedRanks(), 0));
+    shared.apply(new GradientRound(signature, name, state, shared.gradient(), 0, 1).replay(result));
   }
 
   /**
@@ -289,7 +257,7 @@ public final class ReducerCore {
     return WireReader.encode(
         out -> {
           out.writeBoolean(shared != null).writeLongLE(state.steps());
-          averager.writeSpec(out);
+          state.writeSpec(out);
           nonFiniteCounter.write(out);
           if (shared != null) {
             WireReader.writeBytes(out.writeLongLE(shared.checksum()), shared.position());
@@ -332,7 +300,7 @@ public final class ReducerCore {
   }
 
   void close() {
-    averager.close();
+    state.close();
     flush.close();
   }
 }

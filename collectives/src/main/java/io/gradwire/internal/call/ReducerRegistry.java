@@ -67,8 +67,8 @@ public final class ReducerRegistry implements TransferableState {
     ReducerCore reducerCore =
         new ReducerCore(
             unique,
-            new GradientAverager(layout, compression, kernels, rank, worldSize),
-            new FlushRounds(unique, layout, kernels, rank, worldSize),
+            new ReducerState(layout, compression, kernels, rank, worldSize),
+            staleWeightGuard,
             newlyJoinedOf(unique));
     byte[] ticket = pendingTickets.remove(unique);
     if (ticket != null) {

@@ -1,15 +1,29 @@
 package io.gradwire.internal.call;
 
+import io.gradwire.MismatchException;
 import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Compression;
 import io.gradwire.compress.Frame;
+import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.codec.StatefulCodec;
+import io.gradwire.compress.internal.codec.composite.PerLayerSpec;
+import io.gradwire.compress.internal.codec.sparse.SparseSpec;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundInput;
+import io.gradwire.internal.exchange.SerializedResult;
 import io.gradwire.internal.exchange.SignatureField;
+import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.SpooledFrame;
+import io.gradwire.internal.wire.WireReader;
+import io.netty.buffer.ByteBuf;
 import java.nio.file.Path;
 import java.util.BitSet;
 import java.util.Iterator;
@@ -22,8 +36,11 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * The state that a reducer keeps between steps and saves in checkpoints: its residuals, its step
- * count and its recent weights.
+ * The state that a reducer keeps between steps: its codec with the residuals, its step count and
+ * its recent weights. Checkpoints hold it, and a leaving worker hands it over.
+ *
+ * <p>The compression's settings may change between two rounds. The <em>spec epoch</em> numbers
+ * them: it rises with each step of a warm-up, and with each {@link #changeSpec}.
  */
 public final class ReducerState {
   /** The kind of a checkpoint that holds only a reducer's state. */
@@ -41,21 +58,151 @@ public final class ReducerState {
   /** The residuals of a member that left, and how many rounds the group had finished by then. */
   private record ResidualHandover(long rounds, Frame residuals) {}
 
-  private final GradientAverager averager;
+  final Layout layout;
+  final KernelChoice kernelChoice;
+  final Kernels kernels;
+  final int rank;
+  final int worldSize;
+  final PartView gradients;
+  final PartView statistics;
+  final PartView frozen;
+  private final PartView compressed;
+
+  /** Whether gradients are sent as they are, without being encoded into a frame. */
+  final boolean uncompressed;
+
+  // These change with the spec.
+  String specText;
+  StatefulCodec codec;
+
+  private CodecSpec spec;
+  private long maxResultBytes;
+  private boolean defersGradient;
+
+  /** The spec epoch less the steps of the warm-up that have passed. */
+  private int specEpochOffset;
 
   /** One for each member that has left since the last step. */
   private final Queue<ResidualHandover> residualHandovers = new ConcurrentLinkedQueue<>();
 
   private long rounds;
-
   private RecentWeights recentWeights = RecentWeights.NONE;
   private long steps;
 
   /** Names the restored file in the error for ranks that are at different steps. */
   private String restoreHint = "";
 
-  ReducerState(GradientAverager averager) {
-    this.averager = averager;
+  ReducerState(
+      Layout layout, Compression compression, KernelChoice kernelChoice, int rank, int worldSize) {
+    this.layout = layout;
+    this.kernelChoice = kernelChoice;
+    this.rank = rank;
+    this.worldSize = worldSize;
+    CodecSpec first = CodecSpec.parse(compression.toString());
+    uncompressed = first.isUncompressed();
+    useCodec(first, first.codec(layout, kernelChoice, worldSize));
+    kernels = kernelChoice.open();
+    compressed = PartView.of(layout, Layout.Kind.COMPRESSED);
+    gradients = PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE);
+    statistics = PartView.of(layout, Layout.Kind.STATISTIC);
+    frozen = PartView.of(layout, Layout.Kind.FROZEN);
+  }
+
+  private void useCodec(CodecSpec nextSpec, StatefulCodec nextCodec) {
+    spec = nextSpec;
+    specText = spec.text();
+    codec = nextCodec;
+
+    defersGradient = RecentWeights.defersGradient(spec);
+    long addendBytes = codec.chunks().stream().mapToLong(chunk -> chunk.maxBytes(0)).sum();
+    // N-1 frames are gathered only if they total at most two tensors, or a small fixed allowance.
+    maxResultBytes =
+        Math.max(
+            4 * Float.BYTES * layout.length() + (1 << 20),
+            SerializedResult.maxBytes(codec.chunks().size(), addendBytes, worldSize));
+  }
+
+  private int specEpoch() {
+    return specEpochOffset + warmUpStage(spec, steps);
+  }
+
+  /** Returns how many steps of the warm-up have passed. Each has a density of its own. */
+  private static int warmUpStage(CodecSpec spec, long step) {
+    if (spec instanceof PerLayerSpec perLayer) {
+      return perLayer.rules().stream()
+          .mapToInt(rule -> warmUpStage(rule.spec(), step))
+          .reduce(warmUpStage(perLayer.base(), step), Math::max);
+    }
+    return spec instanceof SparseSpec sparse ? (int) Math.min(step, sparse.warmup()) : 0;
+  }
+
+  /**
+   * Uses other settings of the same codec, such as another density or other bits, from this step
+   * on. The residuals carry over. It does nothing if the settings are in use already, as on a
+   * joiner that has adopted the group's.
+   *
+   * @throws IllegalArgumentException if the new settings cannot take over the residuals
+   */
+  void changeSpec(CodecSpec next) {
+    if (next.text().equals(specText)) {
+      return;
+    }
+    if (!next.canResume(spec)) {
+      throw new IllegalArgumentException(
+          next.text()
+              + " cannot take over the residuals of "
+              + specText
+              + "; keep the codec and its momentum");
+    }
+    StatefulCodec nextCodec = next.codec(layout, kernelChoice, worldSize);
+    try {
+      copyStateTo(nextCodec);
+    } catch (RuntimeException | Error e) {
+      nextCodec.close();
+      throw e;
+    }
+    specEpochOffset = specEpoch() + 1 - warmUpStage(next, steps);
+    codec.close();
+    useCodec(next, nextCodec);
+  }
+
+  private void copyStateTo(StatefulCodec target) {
+    CheckpointWriter state = new CheckpointWriter(KIND);
+    codec.save(state);
+    Frame saved = new FrameSpool().write(state);
+    try (CheckpointEntryReader in =
+        CheckpointEntryReader.of(saved, KIND, "this worker's residual")) {
+      target.absorb(in, 1);
+    } finally {
+      SpooledFrame.release(saved);
+    }
+  }
+
+  /** Writes the current settings and their epoch, for a joiner's {@link #adoptSpec}. */
+  void writeSpec(ByteBuf out) {
+    WireReader.writeText(out, specText);
+    out.writeIntLE(specEpochOffset);
+  }
+
+  void adoptSpec(WireReader in) {
+    String text = in.readText();
+    try {
+      changeSpec(CodecSpec.parse(text));
+    } catch (IllegalArgumentException e) {
+      throw new MismatchException(
+          String.format(
+              Locale.ROOT,
+              "cannot join: a member has the compression %.300s, but this worker has %s; use the"
+                  + " same spec on every rank",
+              text,
+              specText));
+    }
+    specEpochOffset = in.readInt();
+  }
+
+  /** See {@link RoundInput#maxResultBytes}. */
+  long maxResultBytes() {
+    return maxResultBytes;
   }
 
   public long steps() {
@@ -70,30 +217,37 @@ public final class ReducerState {
   CallSignature addToSignature(CallSignature call) {
     return call.with(SignatureField.REDUCER_STEP, steps)
         .withHint(restoreHint)
-        .with(SignatureField.COMPRESSION, averager.specText())
-        .inSpecEpoch(averager.specEpoch(steps));
+        .with(SignatureField.COMPRESSION, specText)
+        .inSpecEpoch(specEpoch());
   }
 
-  RecentWeights recentWeights() {
-    return recentWeights;
+  /** Returns the factor of this gradient's frame in the mean; see {@link RecentWeights}. */
+  double effectiveWeight(double weight, Tensor gradient) {
+    return defersGradient
+        ? recentWeights.effectiveWeight(
+            weight,
+            () ->
+                RecentWeights.isMostlyResidual(
+                    residualSquares(), compressed.view(gradient), kernels))
+        : weight;
   }
 
   long maxBytes() {
-    return OVERHEAD_BYTES + averager.codec().maxStateBytes();
+    return OVERHEAD_BYTES + codec.maxStateBytes();
   }
 
   /** See {@link StatefulCodec#sparseResidual}. */
   public @Nullable Tensor unsent() {
-    return averager.codec().sparseResidual();
+    return codec.sparseResidual();
   }
 
   /** See {@link StatefulCodec#residualSumOfSquares}. */
   public double residualSquares() {
-    return averager.codec().residualSumOfSquares();
+    return codec.residualSumOfSquares();
   }
 
   boolean hasResiduals() {
-    return averager.codec().keepsResidual();
+    return codec.keepsResidual();
   }
 
   /** Counts a round in which some member, not necessarily this one, had a weight. */
@@ -110,7 +264,7 @@ public final class ReducerState {
     // Skip the handover of a member that took part in the last round: it is part of this
     // checkpoint, and may have saved its residuals itself.
     applyHandovers(rounds);
-    averager.codec().save(out);
+    codec.save(out);
     return out.put(STEPS, steps).put(WEIGHTS, recentWeights.encode());
   }
 
@@ -120,7 +274,7 @@ public final class ReducerState {
    * @throws CheckpointException if the saved state does not match this reducer
    */
   public void requireCompatible(CheckpointEntryReader in) {
-    averager.codec().requireCompatible(in);
+    codec.requireCompatible(in);
     if (in.number(STEPS) < 0) {
       throw in.error("its count of steps is negative; restore another checkpoint");
     }
@@ -137,7 +291,7 @@ public final class ReducerState {
   }
 
   /** Returns the contents of this rank's own checkpoint file. */
-  public CheckpointWriter saveForRank(int rank, List<Integer> members) {
+  public CheckpointWriter saveForRank(List<Integer> members) {
     BitSet all = new BitSet();
     members.forEach(all::set);
     return save(new CheckpointWriter(KIND)).put(RANK, rank).put(MEMBERS, all.toByteArray());
@@ -147,7 +301,7 @@ public final class ReducerState {
    * Replaces the state with what this rank saved, or throws and leaves it unchanged if the file
    * does not match. A rank that was not a member at the save takes only the step count.
    */
-  public void restore(Path file, int rank) {
+  public void restore(Path file) {
     try (CheckpointEntryReader in = CheckpointEntryReader.open(file, KIND)) {
       requireCompatible(in);
       boolean isOwnFile = !in.has(RANK) || in.number(RANK) == rank;
@@ -176,7 +330,7 @@ public final class ReducerState {
     }
     recentWeights = RecentWeights.NONE;
     steps = groupSteps;
-    averager.codec().reset();
+    codec.reset();
   }
 
   /** Whether a checkpoint holds a reducer's state. */
@@ -196,12 +350,9 @@ public final class ReducerState {
   public void addResiduals(CheckpointEntryReader in, double scale) {
     RecentWeights theirs = readRecentWeights(in);
     recentWeights = recentWeights.median() == 0 ? theirs : recentWeights;
-    averager
-        .codec()
-        .absorb(
-            in,
-            (float)
-                (theirs.median() == 0 ? scale : scale * theirs.median() / recentWeights.median()));
+    codec.absorb(
+        in,
+        (float) (theirs.median() == 0 ? scale : scale * theirs.median() / recentWeights.median()));
   }
 
   /** Records how many rounds the group has finished, counting all calls. */
@@ -236,5 +387,10 @@ public final class ReducerState {
         SpooledFrame.release(residualHandover.residuals);
       }
     }
+  }
+
+  void close() {
+    codec.close();
+    kernels.close();
   }
 }

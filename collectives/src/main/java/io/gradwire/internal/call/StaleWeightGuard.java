@@ -3,16 +3,9 @@ package io.gradwire.internal.call;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.MismatchException;
-import io.gradwire.Round;
-import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.exchange.RoundInput;
-import io.gradwire.internal.exchange.RoundResult;
-import io.gradwire.internal.watch.CallStats;
 import java.util.Comparator;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.function.BooleanSupplier;
-import java.util.function.Consumer;
 
 /**
  * Keeps a joiner's outdated weights out of the group's results, for reducers whose model the
@@ -99,24 +92,19 @@ public final class StaleWeightGuard {
   }
 
   /**
-   * Wraps a reducer's step so that this worker fails instead of contributing a gradient from stale
-   * weights.
+   * Returns whether a reducer's next round is its first since the join, which leaves the gradient
+   * out. After that round, this worker fails instead of contributing one from stale weights.
    */
-  public CollectiveOp<Round> guardReduce(String reducer, double weight, CollectiveOp<Round> step) {
-    return new GuardedCall(
-        step,
-        () -> {
-          Progress progress = progressByReducer.get(reducer);
-          // Invariant: a joiner contributes only once it has the group's weights.
-          if (progress != null && progress.hadRound && weight > 0 && isStale(reducer)) {
-            throw new MismatchException(staleMessage(reducer));
-          }
-          return progress != null && !progress.hadRound;
-        },
-        result -> onReduced(reducer));
+  boolean withholdsGradient(String reducer, double weight) {
+    Progress progress = progressByReducer.get(reducer);
+    // Invariant: a joiner contributes only once it has the group's weights.
+    if (progress != null && progress.hadRound && weight > 0 && isStale(reducer)) {
+      throw new MismatchException(staleMessage(reducer));
+    }
+    return progress != null && !progress.hadRound;
   }
 
-  private void onReduced(String reducer) {
+  void onReduced(String reducer) {
     Progress progress = progressByReducer.get(reducer);
     if (progress != null && isStale(reducer)) {
       progress.hadRound = true;
@@ -128,27 +116,11 @@ public final class StaleWeightGuard {
   }
 
   /**
-   * Wraps a broadcast so that it counts towards this worker's weights, and so that a stale root
-   * sends nothing.
-   */
-  public CollectiveOp<Round> guardBroadcast(
-      boolean isRoot, long length, CollectiveOp<Round> broadcast) {
-    return new GuardedCall(
-        broadcast,
-        () -> isRoot && hasStaleWeights(),
-        result -> {
-          if (!isRoot && result.hasContributors()) {
-            onBroadcastReceived(length);
-          }
-        });
-  }
-
-  /**
    * A broadcast does not say which reducer's weights it holds, so this guesses. Reducers that have
    * reported the join come first. Among them, one of exactly this length comes first, and then the
    * longest, which a shorter reducer's weights cannot make current.
    */
-  private void onBroadcastReceived(long elements) {
+  void onBroadcastReceived(long elements) {
     if (progressByReducer.isEmpty()) {
       return;
     }
@@ -172,32 +144,5 @@ public final class StaleWeightGuard {
     long taken = Math.min(elements, missingElements(reducer));
     requireNonNull(progressByReducer.get(reducer)).receivedElements += taken;
     return elements - taken;
-  }
-
-  /** {@code withholdsInput} is evaluated after this worker has joined the group. */
-  private record GuardedCall(
-      CollectiveOp<Round> call, BooleanSupplier withholdsInput, Consumer<RoundResult> after)
-      implements CollectiveOp<Round> {
-    @Override
-    public CallSignature joinPoint() {
-      return call.joinPoint();
-    }
-
-    @Override
-    public RoundInput prepare(boolean stale) {
-      return call.prepare(withholdsInput.getAsBoolean() || stale);
-    }
-
-    @Override
-    public Round finish(RoundResult result, long bytesSent) {
-      Round round = call.finish(result, bytesSent);
-      after.accept(result);
-      return round;
-    }
-
-    @Override
-    public CallStats stats() {
-      return call.stats();
-    }
   }
 }

@@ -2,7 +2,6 @@ package io.gradwire.internal.call;
 
 import static java.util.Objects.requireNonNull;
 
-import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.SplitMixRandom;
@@ -15,34 +14,25 @@ import io.gradwire.internal.exchange.RoundExchange;
 import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.RoutedChunkExchange;
-import io.gradwire.internal.watch.CallStats;
 import java.util.Collections;
 import java.util.List;
-import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
 
 /**
  * The base class of the collectives that keep no state between rounds. Each is its own payload for
  * a {@link RoutedChunkExchange}.
  */
-public abstract sealed class StatelessCollective implements CollectiveOp<Round>, ExchangePayload
+public abstract sealed class StatelessCollective extends CollectiveOp implements ExchangePayload
     permits AllReduce, AllGather, AllToAll, ReduceScatter {
   final CallContext context;
   final ChunkReducer chunkReducer;
-  final RoundTimer timer = new RoundTimer();
-  private UnaryOperator<CallSignature> extraFacts = UnaryOperator.identity();
   private @Nullable RoutedChunkExchange lastAttempt;
   private long round;
 
-  StatelessCollective(CallContext context) {
+  StatelessCollective(CallContext context, CallSignature baseSignature) {
+    super(baseSignature);
     this.context = context;
     chunkReducer = context.chunkReducer();
-  }
-
-  /** Makes the ranks also agree on the facts that {@code facts} adds. */
-  public final StatelessCollective withExtraFacts(UnaryOperator<CallSignature> facts) {
-    extraFacts = facts;
-    return this;
   }
 
   /** Returns this worker's contribution, which is used unless its tensor is stale. */
@@ -56,10 +46,10 @@ public abstract sealed class StatelessCollective implements CollectiveOp<Round>,
   }
 
   @Override
-  public final RoundInput prepare(boolean stale) {
+  public RoundInput prepare(boolean stale) {
     return new RoundInput(
-        extraFacts.apply(joinPoint()),
-        joinPoint(),
+        signature(),
+        baseSignature(),
         null,
         stale ? RoundContribution.STALE : contribution(),
         maxResultBytes(),
@@ -89,7 +79,7 @@ public abstract sealed class StatelessCollective implements CollectiveOp<Round>,
     timer.addEncoded(input, out.size());
   }
 
-  /** Writes the part of the result that the exchange has not delivered yet. */
+  @Override
   void complete(RoundResult result) {
     requireNonNull(lastAttempt).complete(result);
   }
@@ -101,16 +91,5 @@ public abstract sealed class StatelessCollective implements CollectiveOp<Round>,
         chunkReducer.kernels.clear(outputs.get(rank));
       }
     }
-  }
-
-  @Override
-  public final Round finish(RoundResult result, long bytesSent) {
-    complete(result);
-    return timer.finish(result, result.joinedRanks(), bytesSent);
-  }
-
-  @Override
-  public final CallStats stats() {
-    return timer.stats();
   }
 }

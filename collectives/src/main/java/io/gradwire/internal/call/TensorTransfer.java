@@ -1,5 +1,7 @@
 package io.gradwire.internal.call;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.ChunkLayout;
@@ -10,46 +12,37 @@ import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.protocol.PeerTransfer;
 import io.gradwire.internal.watch.CallStats;
 import java.time.Duration;
+import java.util.ArrayDeque;
 import java.util.Locale;
-import java.util.concurrent.CompletableFuture;
+import java.util.Queue;
+import org.jspecify.annotations.Nullable;
 
 /**
  * One end of a point-to-point transfer of a tensor, which is encoded and decoded chunk by chunk.
  */
-public final class TensorTransfer implements PeerTransfer {
-  /** Small enough that encoding, sending and decoding overlap. */
-  private static final int CHUNK_BYTES = 64 * 1024;
+public final class TensorTransfer extends PeerTransfer {
+  /** The largest size of a chunk, which is sent as one message. */
+  private static final int MAX_CHUNK_BYTES = 256 * 1024;
 
-  private final CallContext context;
+  private final int ownRank;
   private final StatelessCodec codec;
   private final Tensor tensor;
-  private final int rank;
-  private final boolean sends;
-  private final Duration timeout;
   private final ChunkLayout chunkLayout;
-  private final String what;
   private final RoundTimer timer = new RoundTimer();
-  private final CompletableFuture<Void> completion = new CompletableFuture<>();
+  private @Nullable Queue<PagedFrame> keptChunks;
 
   public TensorTransfer(
-      CallContext context, Tensor tensor, int rank, boolean sends, Duration timeout) {
-    this.context = context;
+      CallContext context, Tensor tensor, int rank, boolean isSend, Duration timeout) {
+    super(
+        rank,
+        isSend,
+        tensor.length() + " " + tensor.dataType() + " as " + context.chunkReducer().specText,
+        timeout);
     this.tensor = SegmentedTensor.cast(tensor);
-    this.rank = rank;
-    this.sends = sends;
-    this.timeout = timeout;
+    ownRank = context.rank();
     codec = context.chunkReducer().codec;
-    if (rank < 0 || rank >= context.worldSize() || rank == context.rank()) {
-      throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "%sthis is rank %d of %d; name another one from 0 to %d",
-              errorPrefix(),
-              context.rank(),
-              context.worldSize(),
-              context.worldSize() - 1));
-    }
-    if (!sends) {
+    context.requirePeer(errorPrefix(), rank);
+    if (!isSend) {
       SegmentedTensor.requireWritable(tensor);
     }
     long blockBytes = codec.maxBytes(codec.blockLength(), tensor.dataType());
@@ -68,38 +61,19 @@ public final class TensorTransfer implements PeerTransfer {
             tensor.length(),
             codec.blockLength(),
             Math.toIntExact((tensor.length() + length - 1) / length));
-    what =
-        String.format(
-            Locale.ROOT,
-            "%d %s as %s",
-            tensor.length(),
-            tensor.dataType(),
-            context.chunkReducer().spec.text());
   }
 
-  @Override
-  public CompletableFuture<Void> completion() {
-    return completion;
+  /** Makes this receive keep a copy of each chunk, for {@link #replayInto}. */
+  public TensorTransfer keepingChunks() {
+    keptChunks = new ArrayDeque<>();
+    return this;
   }
 
-  @Override
-  public int rank() {
-    return rank;
-  }
-
-  @Override
-  public boolean isSend() {
-    return sends;
-  }
-
-  @Override
-  public String description() {
-    return what;
-  }
-
-  @Override
-  public long timeoutNs() {
-    return timeout.toNanos();
+  /** Passes the kept chunks to another receive of the same description. */
+  public void replayInto(TensorTransfer receive) {
+    for (long chunk = 0; !requireNonNull(keptChunks).isEmpty(); chunk++) {
+      receive.decode(chunk, keptChunks.remove());
+    }
   }
 
   @Override
@@ -110,7 +84,7 @@ public final class TensorTransfer implements PeerTransfer {
   @Override
   public void encode(long chunk, long serial, PagedFrame out) {
     Tensor input = chunkLayout.slice(tensor, (int) chunk);
-    long roundingSeed = SplitMixRandom.at(SplitMixRandom.at(~serial, context.rank()), rank);
+    long roundingSeed = SplitMixRandom.at(SplitMixRandom.at(~serial, ownRank), rank);
     timer.timeEncode(() -> codec.encode(input, 1, null, roundingSeed, out));
     timer.addEncoded(input, out.size());
   }
@@ -118,6 +92,9 @@ public final class TensorTransfer implements PeerTransfer {
   @Override
   public void decode(long chunk, Frame frame) {
     timer.timeDecode(() -> codec.decode(frame, chunkLayout.slice(tensor, (int) chunk)));
+    if (keptChunks != null) {
+      keptChunks.add(FrameTransfer.copyOf(frame));
+    }
   }
 
   @Override

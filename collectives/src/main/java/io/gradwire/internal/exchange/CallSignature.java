@@ -119,6 +119,17 @@ public final class CallSignature {
     return with(SignatureField.TENSOR, tensor.length(), tensor.dataType());
   }
 
+  /** Returns a signature that also covers the length and type of each rank's tensor. */
+  public CallSignature withLengths(List<? extends Tensor> tensorsByRank) {
+    CallSignature signature = this;
+    for (int rank = 0; rank < tensorsByRank.size(); rank++) {
+      Tensor tensor = tensorsByRank.get(rank);
+      signature =
+          signature.with(SignatureField.PART_OF_RANK, tensor.length(), tensor.dataType(), rank);
+    }
+    return signature;
+  }
+
   /** Returns a signature that also covers a layout's parts. */
   public CallSignature with(Layout layout) {
     CallSignature signature = this;

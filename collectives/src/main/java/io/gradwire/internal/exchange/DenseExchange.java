@@ -48,7 +48,7 @@ public final class DenseExchange extends RoundExchange {
   /** Computes one chunk of the result from the members' addends. */
   public interface Combiner {
     /** Receives every member's contribution, before any chunk is combined. */
-    default void prepare(List<RoundContribution> contributions) {}
+    default void beginCombining(List<RoundContribution> contributions) {}
 
     /**
      * Whether only one member contributes, as in a broadcast. Such a round is not used to measure
@@ -198,7 +198,7 @@ public final class DenseExchange extends RoundExchange {
     if (noContributors) {
       kernels.clear(output);
     } else {
-      combiner.prepare(contributions);
+      combiner.beginCombining(contributions);
     }
   }
 

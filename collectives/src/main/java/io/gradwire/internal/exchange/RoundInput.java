@@ -6,15 +6,15 @@ import org.jspecify.annotations.Nullable;
  * One member's input to one round. It is prepared once, and attempted in as many views as it takes
  * to finish.
  *
- * @param joinPoint the part of the signature that is the same in every step. If the call is a join
- *     point, a joiner asks for it by this signature.
+ * @param baseSignature the part of the signature that is the same in every step. If the call is a
+ *     join point, a joiner asks for it by this signature.
  * @param reducerName the name of the reducer that makes the call, or null
  * @param maxResultBytes an upper bound on the bytes in the result's parts, whichever members
  *     contribute
  */
 public record RoundInput(
     CallSignature call,
-    CallSignature joinPoint,
+    CallSignature baseSignature,
     @Nullable String reducerName,
     RoundContribution contribution,
     long maxResultBytes,

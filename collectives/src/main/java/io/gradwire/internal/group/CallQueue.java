@@ -1,48 +1,71 @@
 package io.gradwire.internal.group;
 
-import static java.util.Objects.requireNonNull;
-
-import io.gradwire.internal.protocol.GroupProtocol;
-import io.gradwire.internal.protocol.PeerTransfer;
-import io.gradwire.internal.protocol.ProtocolTask;
-import io.gradwire.internal.watch.CallEvent;
-import io.gradwire.internal.watch.GroupTelemetry;
 import java.time.Duration;
-import java.util.List;
 import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutionException;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.Semaphore;
+import java.util.concurrent.SynchronousQueue;
+import java.util.concurrent.ThreadPoolExecutor;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.locks.ReentrantLock;
-import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Orders a communicator's public calls, blocking and asynchronous, and passes them to the {@link
- * ProtocolRunner}. Collective calls run one at a time; sends and receives run concurrently with
- * them. Another thread may leave or close between two calls.
+ * Orders blocking and asynchronous calls, which run one at a time. The asynchronous ones run on a
+ * thread that exists only while there are calls. Their futures are completed on other threads, so
+ * that a dependent action may block or make further calls. Another thread may leave or close
+ * between two calls.
  */
-final class CallQueue {
-  /** The ranks to which a {@link PeerChannel} is open. */
-  final Set<Integer> openChannels = ConcurrentHashMap.newKeySet();
+public final class CallQueue {
+  /** The most asynchronous calls, sends and receives that may be unfinished at once. */
+  static final int MAX_UNFINISHED = 4096;
+
+  private static final long IDLE_SECONDS = 10;
+
+  private final Set<Thread> threads = ConcurrentHashMap.newKeySet();
+  private final ExecutorService callExecutor =
+      new ThreadPoolExecutor(
+          0,
+          1,
+          IDLE_SECONDS,
+          TimeUnit.SECONDS,
+          new LinkedBlockingQueue<>(),
+          work -> newThread(work, "gradwire-calls"));
+  private final ExecutorService completionExecutor =
+      new ThreadPoolExecutor(
+          0,
+          MAX_UNFINISHED,
+          IDLE_SECONDS,
+          TimeUnit.SECONDS,
+          new SynchronousQueue<>(),
+          work -> newThread(work, "gradwire-futures"),
+          (work, pool) -> work.run());
+  private final Semaphore permits = new Semaphore(MAX_UNFINISHED);
+
+  /** Completes when the most recently submitted call does. */
+  private volatile CompletableFuture<?> lastCall = CompletableFuture.completedFuture(null);
+
+  private volatile @Nullable Thread callThread;
 
   /** Fair, so that a thread that waits to leave goes before the training thread's next call. */
   private final ReentrantLock lock = new ReentrantLock(true);
 
   private final AtomicInteger priorityWaiters = new AtomicInteger();
-  private final ProtocolRunner runner;
-  private final AsyncCallExecutor asyncCalls = new AsyncCallExecutor();
-  private final GroupTelemetry telemetry;
   private volatile @Nullable String endReason;
 
-  CallQueue(ProtocolRunner runner, GroupTelemetry telemetry) {
-    this.telemetry = telemetry;
-
-    this.runner = runner;
+  private Thread newThread(Runnable work, String name) {
+    threads.removeIf(thread -> thread.getState() == Thread.State.TERMINATED);
+    Thread thread = new Thread(work, name);
+    thread.setDaemon(true);
+    threads.add(thread);
+    return thread;
   }
 
   /** Makes every later call fail with this reason. */
@@ -54,85 +77,102 @@ final class CallQueue {
     return endReason != null;
   }
 
-  private void requireOpen() {
+  void requireOpen() {
     String reason = endReason;
     if (reason != null) {
       throw new IllegalStateException(reason);
     }
   }
 
-  void awaitAsyncCalls() {
-    try {
-      asyncCalls.awaitEarlier();
-    } catch (InterruptedException e) {
-      throw runner.withGroupPrefix(runner.failOnInterrupt(""));
+  /** Runs a call on another thread, after all earlier ones. */
+  public synchronized <T> CompletableFuture<T> submit(Supplier<T> call) {
+    requireOpen();
+    CompletableFuture<T> inner = new CompletableFuture<>();
+    CompletableFuture<T> outer = track(inner);
+    enqueue(call, inner);
+    return outer;
+  }
+
+  /** Runs an action that does not block after the calls submitted so far, and before later ones. */
+  synchronized void runAfterEarlier(Runnable action) {
+    if (hasEarlierCall() && !callExecutor.isShutdown()) {
+      enqueue(
+          () -> {
+            action.run();
+            return true;
+          },
+          new CompletableFuture<>());
+    } else {
+      action.run();
     }
   }
 
-  /** Runs a public call on another thread, after all earlier ones. */
-  <T> CompletableFuture<T> callAsync(Supplier<T> call) {
-    requireOpen();
-    return asyncCalls.submit(call);
-  }
-
-  @SuppressWarnings("FutureReturnValueIgnored") // The action cannot fail.
-  CompletableFuture<Void> transferAsync(PeerTransfer transfer) {
-    requireOpen();
-    runner.requireIntact();
-    CompletableFuture<Void> prefixed = new CompletableFuture<>();
-    CompletableFuture<Void> outcome = asyncCalls.track(prefixed);
-    long startNs = System.nanoTime();
-    transfer
-        .completion()
-        .whenComplete(
-            (none, failure) -> {
-              if (failure == null) {
-                recordTransfer(transfer, startNs);
-                prefixed.complete(null);
-              } else {
-                runner.markFailureReported();
-                prefixed.completeExceptionally(runner.withGroupPrefix((RuntimeException) failure));
-              }
-            });
-    runner.start(transfer, asyncCalls.earlierCallsPending());
-    return outcome;
-  }
-
-  private void recordTransfer(PeerTransfer transfer, long startNs) {
-    telemetry.reportCall(
-        transfer.isSend() ? "send" : "receive", CallEvent.NO_ROUND, startNs, transfer::stats);
-  }
-
-  /** Runs a send or a receive, and waits for it. The transfer enforces its own deadline. */
-  void transfer(PeerTransfer transfer) {
-    requireOpen();
-    runner.requireIntact();
-    long startNs = System.nanoTime();
-    runner.start(transfer, asyncCalls.earlierCallsPending());
-    try {
-      transfer.completion().get();
-      telemetry.reportWait(List.of(transfer.rank()), startNs);
-      recordTransfer(transfer, startNs);
-    } catch (ExecutionException e) {
-      runner.markFailureReported();
-      throw runner.withGroupPrefix(
-          (RuntimeException) requireNonNull(e.getCause()).fillInStackTrace());
-    } catch (InterruptedException e) {
-      throw runner.withGroupPrefix(runner.failOnInterrupt(transfer.errorPrefix()));
-    }
+  private <T> void enqueue(Supplier<T> call, CompletableFuture<T> outcome) {
+    lastCall = outcome;
+    callExecutor.execute(
+        () -> {
+          callThread = Thread.currentThread();
+          try {
+            outcome.complete(call.get());
+          } catch (RuntimeException | Error e) {
+            outcome.completeExceptionally(e);
+          }
+        });
   }
 
   /**
-   * Waits for earlier asynchronous calls, then runs one public call. Throws if the group has failed
-   * or another thread is inside a call.
+   * Returns the future to give to the user, which completes with {@code inner} but on another
+   * thread.
    */
-  <T> T call(Supplier<T> body) {
-    awaitAsyncCalls();
+  @SuppressWarnings("FutureReturnValueIgnored") // The action cannot fail.
+  <T> CompletableFuture<T> track(CompletableFuture<T> inner) {
+    if (!permits.tryAcquire()) {
+      throw new IllegalStateException(
+          MAX_UNFINISHED
+              + " asynchronous calls are unfinished, which is the limit; wait for some of them");
+    }
+    CompletableFuture<T> outer = new CompletableFuture<>();
+
+    inner.whenComplete(
+        (value, failure) -> {
+          permits.release();
+          completionExecutor.execute(
+              () -> {
+                if (failure == null) {
+                  outer.complete(value);
+                } else {
+                  outer.completeExceptionally(failure);
+                }
+              });
+        });
+    return outer;
+  }
+
+  /** Inside an asynchronous call this is false, since all earlier calls have finished. */
+  private boolean hasEarlierCall() {
+    return !lastCall.isDone() && !Thread.currentThread().equals(callThread);
+  }
+
+  /**
+   * Waits for the calls submitted so far, each of which has a deadline. Returns at once inside an
+   * asynchronous call.
+   */
+  public void awaitEarlier() throws InterruptedException {
+    if (hasEarlierCall()) {
+      try {
+        lastCall.get();
+      } catch (ExecutionException e) {
+        // The failed call's own future reports the failure.
+      }
+    }
+  }
+
+  /** Runs a call on this thread. Throws if another thread is inside one. */
+  <T> T runAlone(Supplier<T> call) {
     lockForCall();
     try {
       requireOpen();
-      runner.requireIntact();
-      return body.get();
+      return call.get();
     } finally {
       lock.unlock();
     }
@@ -183,13 +223,22 @@ final class CallQueue {
     }
   }
 
-  /** Stops the threads. Call it only once every remaining call fails immediately. */
-  void close() {
-    asyncCalls.close(NettyEnvironment.FAILURE_LINGER);
-  }
-
-  /** Runs a public call that consists of one protocol task. */
-  <T> T await(Function<GroupProtocol, ProtocolTask<T>> start, Duration timeout, String remedy) {
-    return call(() -> runner.await(start, timeout, remedy));
+  /** Stops the threads and waits for them. The remaining calls must fail immediately. */
+  public void close(Duration timeout) {
+    synchronized (this) {
+      endReason = endReason == null ? "the communicator is closed" : endReason;
+      callExecutor.shutdown();
+    }
+    completionExecutor.shutdown();
+    long endNs = System.nanoTime() + timeout.toNanos();
+    try {
+      for (Thread thread : threads) {
+        if (!thread.equals(Thread.currentThread())) {
+          TimeUnit.NANOSECONDS.timedJoin(thread, endNs - System.nanoTime());
+        }
+      }
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    }
   }
 }

@@ -4,7 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
 import io.gradwire.GradwireException;
-import io.gradwire.NotJoinedException;
+import io.gradwire.MismatchException;
 import io.gradwire.Round;
 import io.gradwire.View;
 import io.gradwire.compress.Compression;
@@ -12,15 +12,9 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.call.AllGatherBytes;
-import io.gradwire.internal.call.Barrier;
 import io.gradwire.internal.call.CallContext;
 import io.gradwire.internal.call.CollectiveOp;
-import io.gradwire.internal.call.ReducerRegistry;
-import io.gradwire.internal.call.StaleWeightGuard;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.exchange.RoundResult;
-import io.gradwire.internal.membership.MembershipView;
-import io.gradwire.internal.protocol.ExpectedJoiners;
 import io.gradwire.internal.protocol.GroupProtocol;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.Transport;
@@ -34,86 +28,44 @@ import java.util.Optional;
 import java.util.SortedMap;
 import java.util.TreeMap;
 import java.util.concurrent.CompletableFuture;
-import java.util.function.Consumer;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
-import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * The {@link Communicator} of a worker in a group. It wires together the network, the protocol and
- * the call queue, and adds the calls that other gradwire modules use.
+ * The {@link Communicator} of a worker in a group. It also has the calls that other gradwire
+ * modules use.
  */
-public final class GroupCommunicator extends AbstractCollectives implements Communicator {
+public final class GroupCommunicator extends GroupCollectives implements Communicator {
   private static final Logger LOG = LoggerFactory.getLogger(GroupCommunicator.class);
-  private static final String TIMEOUT_REMEDY = "raise GRADWIRE_CALL_TIMEOUT if it is only slow";
 
-  /**
-   * The timeout for joining, which has its own deadlines. Those pause while a state transfer makes
-   * progress.
-   */
-  private static final Duration NO_LIMIT = Duration.ofDays(365);
-
-  private final WorkerSettings settings;
-  private final NettyEnvironment environment;
-  private final SubgroupTree subgroupTree;
-  private final ProtocolRunner runner;
-  private final CallQueue callQueue;
+  private final GroupMember member;
   private final GroupShutdown shutdown;
-  private final ReducerRegistry reducerRegistry;
-  private final CallContext context;
-  private final CallContext transferContext;
-  private final GroupProtocol protocol;
   private final WorkerContext workerContext;
-  private final int rank;
-  private final Consumer<Boolean> onLeaderAnswer;
-  private volatile DefaultView view;
-  private boolean rejoinsAfterEviction = true;
 
   private GroupCommunicator(
-      WorkerSettings settings,
-      NettyEnvironment environment,
+      GroupMember member,
       Kernels kernels,
-      SubgroupTree subgroupTree,
-      Supplier<Transport> transportFactory) {
-    this.subgroupTree = subgroupTree;
-    this.settings = settings;
-    this.environment = environment;
-    reducerRegistry = new ReducerRegistry(settings.kernels());
-    protocol = environment.open(settings, reducerRegistry);
-    onLeaderAnswer = protocol.leaderTracker()::answered;
-    if (settings.serverSettings().hasServers()) {
-      protocol.leaderTracker().followViews();
-    }
-    runner =
-        new ProtocolRunner(
-            protocol, environment.eventQueue(), subgroupTree.errorPrefix(), subgroupTree.telemetry);
-
-    callQueue = new CallQueue(runner, subgroupTree.telemetry);
-    subgroupTree.setJoiningRunner(runner);
-    MembershipView membershipView = runner.await(GroupProtocol::join, NO_LIMIT, TIMEOUT_REMEDY);
-    rank = protocol.rank();
-    context = CallContext.uncompressed(rank, settings.size(), kernels);
-    transferContext = CallContext.uncompressed(rank, settings.size(), settings.kernels().open());
+      Supplier<Transport> transportFactory,
+      @Nullable WorkerContext parent) {
+    super(
+        member,
+        CallContext.uncompressed(member.rank, member.settings.size(), kernels),
+        CallContext.uncompressed(
+            member.rank, member.settings.size(), member.settings.kernels().open()));
+    this.member = member;
     workerContext =
         new WorkerContext(
-            settings,
-            rank,
-            subgroupTree.telemetry,
-            environment.transport(),
+            member.settings,
+            member.rank,
+            member.subgroupTree.telemetry,
+            member.environment.transport(),
             transportFactory,
-            () -> protocol.leaderTracker().stepBegins(rank));
-    shutdown =
-        new GroupShutdown(
-            settings, rank, environment, subgroupTree, runner, callQueue, this::freeResources);
-    view =
-        membershipView.ranks().contains(rank)
-            ? DefaultView.of(membershipView.number(), membershipView.ranks(), rank, false)
-            : viewWithJoiner(membershipView, rank);
-    if (settings.size() > 1) {
-      runner.startBackgroundThread();
-    }
+            () -> member.protocol.leaderTracker().stepBegins(member.rank),
+            parent);
+    shutdown = new GroupShutdown(member, this::freeResources);
   }
 
   /** Forms or joins the group over TCP or in memory, as {@code channelProvider} determines. */
@@ -131,46 +83,32 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
                 settings,
                 () -> new NettyEnvironment(settings.size() == 1 ? null : transportFactory.get()),
                 new SubgroupTree(settings, observers),
-                transportFactory));
+                transportFactory,
+                null));
   }
 
-  /** Forms or joins a sub-group. Sub-groups use no parameter servers. */
+  /** Forms or joins the world or, if there is a parent, a sub-group. */
   static GroupCommunicator join(
       WorkerSettings settings,
       Supplier<NettyEnvironment> networkFactory,
-      SubgroupTree subgroupTree) {
-    return join(
-        settings,
-        networkFactory,
-        subgroupTree,
-        () -> {
-          throw new IllegalStateException("a sub-group has no transport of its own");
-        });
-  }
-
-  private static GroupCommunicator join(
-      WorkerSettings settings,
-      Supplier<NettyEnvironment> networkFactory,
       SubgroupTree subgroupTree,
-      Supplier<Transport> transportFactory) {
+      Supplier<Transport> transportFactory,
+      @Nullable WorkerContext parent) {
     Kernels kernels = settings.kernels().open();
     NettyEnvironment environment = networkFactory.get();
-    GroupCommunicator communicator = null;
     try {
-      communicator =
-          new GroupCommunicator(settings, environment, kernels, subgroupTree, transportFactory);
-      return communicator;
-    } finally {
-      if (communicator == null) {
-        environment.close(NettyEnvironment.FAILURE_LINGER, false, false);
-        kernels.close();
-      }
+      GroupMember member = new GroupMember(settings, environment, subgroupTree);
+      return new GroupCommunicator(member, kernels, transportFactory, parent);
+    } catch (RuntimeException | Error e) {
+      environment.close(NettyEnvironment.FAILURE_LINGER, false, false);
+      kernels.close();
+      throw e;
     }
   }
 
   public static GroupCommunicator of(Communicator communicator) {
-    if (requireNonNull(communicator, "communicator") instanceof GroupCommunicator member) {
-      return member;
+    if (requireNonNull(communicator, "communicator") instanceof GroupCommunicator ours) {
+      return ours;
     }
     if (communicator instanceof ServerOnlyCommunicator) {
       throw ServerOnlyCommunicator.noGroupError();
@@ -180,20 +118,8 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
             + " is not gradwire's communicator; pass the one that Communicator.builder() made");
   }
 
-  /** Returns the view as it would be with this joiner in it. */
-  private static DefaultView viewWithJoiner(MembershipView membershipView, int rank) {
-    return DefaultView.of(
-        membershipView.number(),
-        Stream.concat(membershipView.ranks().stream(), Stream.of(rank))
-            .distinct()
-            .sorted()
-            .toList(),
-        rank,
-        true);
-  }
-
   public WorkerSettings settings() {
-    return settings;
+    return member.settings;
   }
 
   WorkerContext workerContext() {
@@ -202,58 +128,41 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
 
   /** Whether calls can still succeed. */
   public boolean isIntact() {
-    return !callQueue.hasEnded() && runner.failure() == null;
+    return member.isIntact();
   }
 
   /** Returns the failure that ended the group, if a call has thrown it. */
   public Optional<Throwable> thrownFailure() {
-    return Optional.ofNullable(runner.thrownFailure());
+    return Optional.ofNullable(member.runner.thrownFailure());
   }
 
   /** Fails the group for an external reason, which the other members' errors repeat. */
   public void abandon(GradwireException cause) {
-    runner.abandon(cause);
+    member.runner.abandon(cause);
   }
 
-  @Override
-  GroupCommunicator communicator() {
-    return this;
-  }
-
-  StaleWeightGuard staleWeightGuard() {
-    return reducerRegistry.staleWeightGuard();
-  }
-
-  ExpectedJoiners expectedJoiners() {
-    return protocol.expectedJoiners();
-  }
-
-  CallQueue callQueue() {
-    return callQueue;
-  }
-
-  @Override
-  public CallContext context() {
-    return context;
-  }
-
-  @Override
-  CallContext transferContext() {
-    return transferContext;
+  /**
+   * Lets a joiner fail the running group, with errors that repeat {@code reason}. Its own
+   * communicator fails too.
+   */
+  public void stopGroup(String reason) {
+    try {
+      member.call(
+          () ->
+              member.runner.await(
+                  running -> running.stopGroup(reason),
+                  settings().transport().peerTimeout(),
+                  "the group will fail in its next call"));
+    } catch (GradwireException e) {
+      // The group has already ended, or its members are busy between two calls.
+      LOG.debug("Rank {} has not seen the group stop", rank(), e);
+    }
+    abandon(new MismatchException(reason));
   }
 
   @Override
   public View view() {
-    MembershipView joiningView = runner.viewWhileJoining();
-    DefaultView last = view;
-    if (joiningView == null || !isIntact()) {
-      boolean leads =
-          leader() == rank && !last.isJoining() && !staleWeightGuard().hasStaleWeights();
-      return last.withLead(leads, onLeaderAnswer);
-    }
-    return joiningView.members().isEmpty()
-        ? DefaultView.of(last.number(), last.members(), rank, true)
-        : viewWithJoiner(joiningView, rank);
+    return member.view();
   }
 
   /**
@@ -261,62 +170,17 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
    * marks the job as finished.
    */
   public int leader() {
-    return protocol.leaderTracker().leader();
-  }
-
-  /**
-   * Runs a round that is a join point, so that this worker first joins if it has to. Call it inside
-   * {@link CallQueue#call}.
-   */
-  <T> T run(CollectiveOp<T> collective) {
-    if (!rejoinsAfterEviction) {
-      return runAsMember(collective);
-    }
-    long startNs = System.nanoTime();
-    RoundResult result =
-        runner.await(
-            protocol -> protocol.runAtJoinPoint(collective),
-            settings.callTimeout(),
-            TIMEOUT_REMEDY);
-    return finish(collective, result, startNs);
-  }
-
-  /** Runs a round that is not a join point. Call it inside {@link CallQueue#call}. */
-  <T> T runAsMember(CollectiveOp<T> collective) {
-    long startNs = System.nanoTime();
-    return runner
-        .await(protocol -> protocol.runIfMember(collective), settings.callTimeout(), TIMEOUT_REMEDY)
-        .map(result -> finish(collective, result, startNs))
-        .orElseThrow(() -> notJoined(collective.joinPoint().title()));
-  }
-
-  private NotJoinedException notJoined(String call) {
-    return new NotJoinedException(
-        subgroupTree.errorPrefix() + call + ": " + GroupProtocol.NOT_JOINED);
-  }
-
-  private <T> T finish(CollectiveOp<T> collective, RoundResult result, long startNs) {
-    if (result.view() != view.number()
-        || view.isJoining()
-        || !result.ranks().equals(view.members())) {
-      view = DefaultView.of(result.view(), result.ranks(), rank, false);
-      subgroupTree.onJoined(result.joinedRanks());
-    }
-    shutdown.markHasResult();
-    T outcome = runner.runOrFail(() -> collective.finish(result, protocol.bytesSent()));
-    subgroupTree.telemetry.reportCall(
-        collective.joinPoint().title(), result.number(), startNs, collective::stats);
-    return outcome;
+    return member.protocol.leaderTracker().leader();
   }
 
   @Override
   public void barrier() {
-    call(new Barrier("barrier"));
+    call(AllGatherBytes.barrier("barrier"));
   }
 
   @Override
   public Round joinPoint() {
-    return callQueue.call(() -> run(new Barrier("joinPoint")));
+    return member.call(() -> member.runAtJoinPoint(AllGatherBytes.barrier("joinPoint")));
   }
 
   /**
@@ -328,22 +192,21 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
     return gather(call, UnaryOperator.identity(), payload);
   }
 
-  /** See {@link AllGatherBytes}. */
+  /** The same, with {@linkplain CollectiveOp#withExtraFacts facts} that change between calls. */
   public SortedMap<Integer, byte[]> gather(
-      CallSignature joinPoint, UnaryOperator<CallSignature> extendSignature, byte[] payload) {
-    AllGatherBytes allGatherBytes = new AllGatherBytes(joinPoint, extendSignature, payload);
-    return callQueue.call(() -> run(allGatherBytes));
+      CallSignature baseSignature, UnaryOperator<CallSignature> extraFacts, byte[] payload) {
+    AllGatherBytes gather = new AllGatherBytes(baseSignature, payload);
+    member.call(() -> member.runAtJoinPoint(gather.withExtraFacts(extraFacts)));
+    return gather.values();
   }
 
   @Override
   public GroupGradientReducer reducer(String name, Layout layout, Compression compression) {
     requireNonNull(name, "name");
-    return callQueue.call(
+    return member.call(
         () ->
             new GroupGradientReducer(
-                this,
-                reducerRegistry,
-                reducerRegistry.open(name, layout, compression, rank, size())));
+                this, member.reducers.open(name, layout, compression, rank(), size())));
   }
 
   /**
@@ -351,10 +214,7 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
    */
   public SortedMap<Integer, String> sites() {
     SortedMap<Integer, String> sites = new TreeMap<>();
-    callQueue
-        .call(() -> runner.await(GroupProtocol::join, NO_LIMIT, TIMEOUT_REMEDY))
-        .members()
-        .forEach(member -> sites.put(member.rank(), member.site()));
+    member.call(member::awaitView).members().forEach(each -> sites.put(each.rank(), each.site()));
     return sites;
   }
 
@@ -363,32 +223,22 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
    * empty if this worker is joining, or is evicted during the calls.
    */
   public <T> Optional<T> callIfMember(Supplier<T> calls) {
-    callQueue.awaitAsyncCalls();
-    boolean before = rejoinsAfterEviction;
-    rejoinsAfterEviction = false;
-    try {
-      return view().isJoining() ? Optional.empty() : Optional.of(calls.get());
-    } catch (NotJoinedException e) {
-      return Optional.empty();
-    } finally {
-      rejoinsAfterEviction = before;
-    }
+    return member.callIfMember(calls);
   }
 
   /** Runs calls on another thread, after the asynchronous calls submitted so far. */
   public <T> CompletableFuture<T> runAsync(Supplier<T> calls) {
-    return callQueue.callAsync(calls);
+    return member.queue.submit(calls);
   }
 
   /** Waits for the asynchronous calls submitted so far, each of which has a deadline. */
   public void awaitAsyncCalls() {
-    callQueue.awaitAsyncCalls();
+    member.awaitAsyncCalls();
   }
 
   /** Brings a joiner's replicated models up to date with the group's. */
   public void catchUp() {
-    callQueue.call(
-        () -> runner.await(GroupProtocol::catchUp, settings.callTimeout(), TIMEOUT_REMEDY));
+    member.call(() -> member.await(GroupProtocol::catchUp));
   }
 
   /**
@@ -397,44 +247,35 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
    * returns false.
    */
   public boolean save(Supplier<CheckpointWriter> writer, Path file) {
-    return callQueue.call(
+    Runnable confirm =
         () -> {
-          try {
-            if (view().isJoining()) {
-              throw notJoined("save");
-            }
-            writer
-                .get()
-                .save(
-                    file,
-                    () -> {
-                      if (!runner.await(
-                          GroupProtocol::confirmLastRound,
-                          settings.callTimeout(),
-                          TIMEOUT_REMEDY)) {
-                        throw notJoined("save");
-                      }
-                    });
-            return true;
-          } catch (NotJoinedException notAMember) {
-            LOG.warn(
-                "Not writing {}, since rank {} has yet to join or rejoin the group", file, rank);
-            return false;
+          if (!member.await(GroupProtocol::confirmLastRound)) {
+            throw member.notJoined("save");
           }
-        });
+        };
+    Supplier<Boolean> write =
+        () -> {
+          writer.get().save(file, confirm);
+          return true;
+        };
+    boolean saved = member.call(() -> callIfMember(write)).isPresent();
+    if (!saved) {
+      LOG.warn("Not writing {}, since rank {} has yet to join or rejoin the group", file, rank());
+    }
+    return saved;
   }
 
   @Override
   public GroupCommunicator group(String name, List<Integer> ranks) {
-    if (!callQueue.hasEnded()) {
-      runner.requireIntact();
+    if (!member.queue.hasEnded()) {
+      member.runner.requireIntact();
     }
-    return subgroupTree.open(this, environment, name, ranks);
+    return member.subgroupTree.open(this, name, ranks);
   }
 
   @Override
   public long bytesSent() {
-    return environment.bytesSent() + workerContext.ownBytesSent();
+    return member.environment.bytesSent() + workerContext.ownBytesSent();
   }
 
   /**
@@ -442,7 +283,7 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
    * as soon as it is queued.
    */
   public long siteBytesSent() {
-    return environment.siteBytesSent();
+    return member.environment.siteBytesSent();
   }
 
   @Override
@@ -452,7 +293,8 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
           "the deadline is " + deadline + "; give the time that leaving may take");
     }
     workerContext.close();
-    return subgroupTree.leave(Collections.min(List.of(deadline, NO_LIMIT)), shutdown::leave);
+    return member.subgroupTree.leave(
+        Collections.min(List.of(deadline, GroupMember.NO_LIMIT)), shutdown::leave);
   }
 
   @Override
@@ -461,16 +303,16 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
       workerContext.close();
       shutdown.close();
     } finally {
-      callQueue.close();
-      if (subgroupTree.telemetry.isWorld()) {
-        subgroupTree.telemetry.observers().close();
+      member.queue.close(NettyEnvironment.FAILURE_LINGER);
+      if (member.subgroupTree.telemetry.isWorld()) {
+        member.subgroupTree.telemetry.observers().close();
       }
     }
   }
 
   private void freeResources() {
-    reducerRegistry.closeAll();
-    context.chunkReducer().kernels().close();
+    member.reducers.closeAll();
+    context().chunkReducer().kernels().close();
     transferContext.chunkReducer().kernels().close();
   }
 }

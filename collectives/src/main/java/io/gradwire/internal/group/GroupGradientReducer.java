@@ -4,7 +4,6 @@ import io.gradwire.GradientReducer;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Tensor;
-import io.gradwire.internal.call.CollectiveOp;
 import io.gradwire.internal.call.FlushRounds;
 import io.gradwire.internal.call.ReducerCore;
 import io.gradwire.internal.call.ReducerRegistry;
@@ -29,14 +28,15 @@ public final class GroupGradientReducer implements GradientReducer {
   private static final Logger LOG = LoggerFactory.getLogger(GroupGradientReducer.class);
 
   private final GroupCommunicator communicator;
+  private final GroupMember member;
   private final ReducerRegistry registry;
   private final ReducerCore reducerCore;
   private final Runnable reportResidual;
 
-  GroupGradientReducer(
-      GroupCommunicator communicator, ReducerRegistry registry, ReducerCore reducerCore) {
+  GroupGradientReducer(GroupCommunicator communicator, ReducerCore reducerCore) {
     this.communicator = communicator;
-    this.registry = registry;
+    member = communicator.member();
+    registry = member.reducers;
     this.reducerCore = reducerCore;
     reportResidual =
         communicator
@@ -61,16 +61,21 @@ public final class GroupGradientReducer implements GradientReducer {
   }
 
   private <T> T call(Supplier<T> body) {
-    return communicator
-        .callQueue()
-        .call(
-            () -> {
-              if (!registry.isOpen(reducerCore)) {
-                throw new IllegalStateException(
-                    "the reducer \"" + reducerCore.name() + "\" is closed");
-              }
-              return body.get();
-            });
+    return member.call(
+        () -> {
+          if (!registry.isOpen(reducerCore)) {
+            throw new IllegalStateException("the reducer \"" + reducerCore.name() + "\" is closed");
+          }
+          return body.get();
+        });
+  }
+
+  private void run(Runnable body) {
+    call(
+        () -> {
+          body.run();
+          return true;
+        });
   }
 
   @Override
@@ -84,7 +89,7 @@ public final class GroupGradientReducer implements GradientReducer {
   @Override
   public CompletableFuture<Round> reduceAsync(Tensor gradient, double weight) {
     reducerCore.checkArguments(gradient, weight);
-    return communicator.callQueue().callAsync(() -> reduce(gradient, weight));
+    return member.queue.submit(() -> reduce(gradient, weight));
   }
 
   /**
@@ -96,12 +101,9 @@ public final class GroupGradientReducer implements GradientReducer {
     reducerCore.checkArguments(gradient, weight);
     return call(
         () -> {
-          CollectiveOp<Round> step =
-              reducerCore.step(
-                  gradient, weight, communicator.view().members().size(), extendSignature);
+          int members = member.view().members().size();
           Round round =
-              communicator.run(
-                  registry.staleWeightGuard().guardReduce(reducerCore.name(), weight, step));
+              member.runAtJoinPoint(reducerCore.step(gradient, weight, members, extendSignature));
           reportResidual.run();
           reducerCore.countNotFinite(round);
           return round;
@@ -110,11 +112,7 @@ public final class GroupGradientReducer implements GradientReducer {
 
   @Override
   public void markWeightsCurrent() {
-    call(
-        () -> {
-          registry.staleWeightGuard().markCurrent(reducerCore.name());
-          return true;
-        });
+    run(() -> registry.staleWeightGuard().markCurrent(reducerCore.name()));
   }
 
   /**
@@ -123,11 +121,7 @@ public final class GroupGradientReducer implements GradientReducer {
    * joiner adopts the group's settings. A checkpoint does not record them.
    */
   public void changeCompression(Compression compression) {
-    call(
-        () -> {
-          reducerCore.changeCompression(compression);
-          return true;
-        });
+    run(() -> reducerCore.changeCompression(compression));
   }
 
   /** Returns the slices for which {@link #flush} must be called, in order. */
@@ -140,7 +134,7 @@ public final class GroupGradientReducer implements GradientReducer {
    */
   public Round flush(FlushRounds.Slice slice, Tensor whole, double weight) {
     reducerCore.checkArguments(whole, weight);
-    return call(() -> communicator.run(reducerCore.flush(slice, whole, weight)));
+    return call(() -> member.runAtJoinPoint(reducerCore.flush(slice, whole, weight)));
   }
 
   /**
@@ -158,40 +152,35 @@ public final class GroupGradientReducer implements GradientReducer {
   @Override
   public void save(Path file) {
     withState(
-        state ->
-            communicator.save(
-                () -> state.saveForRank(communicator.rank(), communicator.view().members()), file));
+        state -> communicator.save(() -> state.saveForRank(communicator.view().members()), file));
   }
 
   @Override
   public void restore(Path file) {
-    withState(
-        state -> {
-          if (communicator.view().isJoining()) {
+    run(
+        () -> {
+          if (member.view().isJoining()) {
             LOG.info(
                 "Not restoring {}: a worker that joins a running group starts without residuals",
                 file);
-            return false;
+          } else {
+            reducerCore.state().restore(file);
           }
-          state.restore(file, communicator.rank());
-          return true;
         });
   }
 
   @Override
   public void close() {
     communicator.awaitAsyncCalls();
-    communicator
-        .callQueue()
-        .runBetweenCalls(
-            () -> {
-              try {
-                if (registry.isOpen(reducerCore) && communicator.isIntact()) {
-                  registry.staleWeightGuard().requireCurrent(reducerCore.name());
-                }
-              } finally {
-                registry.close(reducerCore);
-              }
-            });
+    member.queue.runBetweenCalls(
+        () -> {
+          try {
+            if (registry.isOpen(reducerCore) && communicator.isIntact()) {
+              registry.staleWeightGuard().requireCurrent(reducerCore.name());
+            }
+          } finally {
+            registry.close(reducerCore);
+          }
+        });
   }
 }

@@ -7,7 +7,6 @@ import io.gradwire.internal.protocol.LeaveProtocol;
 import io.gradwire.internal.settings.WorkerSettings;
 import java.time.Duration;
 import java.util.Optional;
-import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -15,78 +14,65 @@ import org.slf4j.LoggerFactory;
 final class GroupShutdown {
   private static final Logger LOG = LoggerFactory.getLogger(GroupShutdown.class);
 
+  private final GroupMember member;
   private final WorkerSettings settings;
-  private final int rank;
-  private final NettyEnvironment environment;
-  private final SubgroupTree subgroupTree;
   private final ProtocolRunner runner;
   private final CallQueue callQueue;
+  private final String errorPrefix;
   private final Runnable freeResources;
   private boolean freed;
-  private volatile boolean hasResult;
 
   /** {@code freeResources} frees everything that the member holds apart from its network. */
-  GroupShutdown(
-      WorkerSettings settings,
-      int rank,
-      NettyEnvironment environment,
-      SubgroupTree subgroupTree,
-      ProtocolRunner runner,
-      CallQueue callQueue,
-      Runnable freeResources) {
-    this.settings = settings;
-    this.rank = rank;
-    this.environment = environment;
-    this.subgroupTree = subgroupTree;
-    this.runner = runner;
-    this.callQueue = callQueue;
+  GroupShutdown(GroupMember member, Runnable freeResources) {
+    this.member = member;
     this.freeResources = freeResources;
-  }
-
-  /**
-   * Records that the program has received a round's result, which an eviction would put in doubt.
-   */
-  void markHasResult() {
-    hasResult = true;
+    settings = member.settings;
+    runner = member.runner;
+    callQueue = member.queue;
+    errorPrefix = member.subgroupTree.errorPrefix();
   }
 
   /** See {@link Communicator#leave}. */
   boolean leave(Duration limit) {
     long startNs = System.nanoTime();
-    Supplier<Boolean> leaveAction =
-        () -> {
-          boolean intact = !callQueue.hasEnded() && runner.failure() == null;
-          callQueue.end(subgroupTree.errorPrefix() + "this worker has left the group");
-          LeaveProtocol.Outcome outcome = null;
-          try {
-            outcome =
-                intact
-                    ? runLeaveProtocol(true, limit.minusNanos(System.nanoTime() - startNs))
-                    : null;
-          } catch (GradwireException e) {
-            LOG.warn("Rank {} left, but {}", rank, e.getMessage());
-          }
-          if (outcome == LeaveProtocol.Outcome.HANDED_OVER) {
-            LOG.info("Rank {} has left the group, and handed its residuals to a member", rank);
-          } else if (outcome == LeaveProtocol.Outcome.NO_SUCCESSOR) {
-            LOG.warn("Rank {} has left the group, but no member has taken its residuals", rank);
-          } else if (outcome == LeaveProtocol.Outcome.LEFT) {
-            LOG.info("Rank {} has left the group", rank);
-          }
-          return (outcome == LeaveProtocol.Outcome.LEFT && settings.isElastic())
-              || outcome == LeaveProtocol.Outcome.HANDED_OVER;
-        };
     try {
-      Optional<Boolean> left = callQueue.runBeforeNextCall(limit, leaveAction);
+      Optional<Boolean> left =
+          callQueue.runBeforeNextCall(
+              limit, () -> leaveBetweenCalls(limit.minusNanos(System.nanoTime() - startNs)));
       if (left.isPresent()) {
         return left.get();
       }
     } catch (InterruptedException e) {
       Thread.currentThread().interrupt();
     }
-    callQueue.end(subgroupTree.errorPrefix() + "this worker has left the group");
+    callQueue.end(errorPrefix + "this worker has left the group");
     runner.cancel("this worker left the group during the call");
     callQueue.runBetweenCalls(runner::closeConnections);
+    return false;
+  }
+
+  private boolean leaveBetweenCalls(Duration limit) {
+    boolean intact = member.isIntact();
+    callQueue.end(errorPrefix + "this worker has left the group");
+    if (!intact) {
+      return false;
+    }
+    LeaveProtocol.Outcome outcome;
+    try {
+      outcome = runLeaveProtocol(true, limit);
+    } catch (GradwireException e) {
+      LOG.warn("Rank {} left, but {}", member.rank, e.getMessage());
+      return false;
+    }
+    if (outcome == LeaveProtocol.Outcome.HANDED_OVER) {
+      LOG.info("Rank {} has left the group, and handed its residuals to a member", member.rank);
+      return true;
+    } else if (outcome == LeaveProtocol.Outcome.LEFT) {
+      LOG.info("Rank {} has left the group", member.rank);
+      return settings.isElastic();
+    } else if (outcome == LeaveProtocol.Outcome.NO_SUCCESSOR) {
+      LOG.warn("Rank {} has left the group, but no member has taken its residuals", member.rank);
+    }
     return false;
   }
 
@@ -104,13 +90,13 @@ final class GroupShutdown {
   /** See {@link Communicator#close}. */
   void close() {
     boolean left = callQueue.hasEnded();
-    callQueue.end(subgroupTree.errorPrefix() + "the communicator is closed");
+    callQueue.end(errorPrefix + "the communicator is closed");
     // close() runs at the end of a try block, and must not cut short a residual handover that
     // leave() is running on another thread.
     if (!left) {
       runner.cancel("the communicator was closed during the call");
     }
-    subgroupTree.close(() -> free(left));
+    member.subgroupTree.close(() -> free(left));
   }
 
   private void free(boolean left) {
@@ -131,11 +117,11 @@ final class GroupShutdown {
           } finally {
             runner.closeConnections();
             boolean clean = runner.failure() == null && !left;
-            environment.close(
+            member.environment.close(
                 clean ? settings.transport().peerTimeout() : NettyEnvironment.FAILURE_LINGER,
                 settings.isElastic(),
                 clean);
-            subgroupTree.releaseName(clean ? environment.incarnation() : 0);
+            member.subgroupTree.releaseName(clean ? member.environment.incarnation() : 0);
             runner.awaitBackgroundThread();
             freeResources.run();
             if (interrupted) {
@@ -152,18 +138,18 @@ final class GroupShutdown {
   private void confirmLastRound() {
     try {
       if (runLeaveProtocol(false, settings.callTimeout()) == LeaveProtocol.Outcome.EVICTED
-          && hasResult) {
+          && member.hasResult) {
         throw new GroupLostException(
-            subgroupTree.errorPrefix()
+            errorPrefix
                 + "rank "
-                + rank
+                + member.rank
                 + " was evicted before it closed, so its last result may not be the group's; use a"
                 + " member's, and raise GRADWIRE_PEER_TIMEOUT if this worker was only slow");
       }
     } catch (GradwireException e) {
       // A worker that trains through parameter servers may never join its group, and then loses
       // nothing when the group ends.
-      if (settings.isElastic() && (hasResult || !settings.serverSettings().hasServers())) {
+      if (settings.isElastic() && (member.hasResult || !settings.serverSettings().hasServers())) {
         throw e;
       }
       LOG.debug("Closing without every peer's confirmation", e);

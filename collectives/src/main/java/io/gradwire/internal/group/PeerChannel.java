@@ -29,7 +29,7 @@ public final class PeerChannel implements AutoCloseable {
   private static final int SMALL_BYTES = 4 << 20;
 
   private final GroupCommunicator communicator;
-  private final CallQueue callQueue;
+  private final GroupMember member;
   private final int rank;
   private final Duration timeout;
   private long eagerLimitBytes = SMALL_BYTES;
@@ -39,21 +39,12 @@ public final class PeerChannel implements AutoCloseable {
    * Throws if {@code rank} is out of range, is this worker's own, or already has an open channel.
    */
   public PeerChannel(GroupCommunicator communicator, int rank) {
-    if (rank < 0 || rank >= communicator.size() || rank == communicator.rank()) {
-      throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "the peer is rank %d, and this is rank %d of %d; name another one from 0 to %d",
-              rank,
-              communicator.rank(),
-              communicator.size(),
-              communicator.size() - 1));
-    }
+    communicator.context().requirePeer("the peer is rank " + rank + ", and ", rank);
     this.communicator = communicator;
-    callQueue = communicator.callQueue();
+    member = communicator.member();
     this.rank = rank;
     timeout = communicator.settings().callTimeout();
-    if (!callQueue.openChannels.add(rank)) {
+    if (!member.openChannels.add(rank)) {
       throw new IllegalStateException(
           String.format(
               Locale.ROOT,
@@ -64,12 +55,12 @@ public final class PeerChannel implements AutoCloseable {
 
   /** Starts a send. The frame must not change until the future is done. */
   public CompletableFuture<Void> send(PagedFrame frame) {
-    return callQueue.transferAsync(FrameTransfer.sendTo(rank, frame, false, timeout));
+    return member.transferAsync(FrameTransfer.sendTo(rank, frame, false, timeout));
   }
 
   /** Starts sending a single-chunk frame as a {@link PeerTransfer#NOTICE}. */
   public CompletableFuture<Void> sendNotice(PagedFrame frame) {
-    return callQueue.transferAsync(FrameTransfer.sendTo(rank, frame, true, timeout));
+    return member.transferAsync(FrameTransfer.sendTo(rank, frame, true, timeout));
   }
 
   /**
@@ -77,9 +68,9 @@ public final class PeerChannel implements AutoCloseable {
    * length does.
    */
   public void receive(PagedFrame frame, boolean acceptsNotices, long limitBytes) {
-    FrameTransfer transfer =
-        FrameTransfer.receiveFrom(rank, frame, acceptsNotices, limitBytes, timeout);
-    callQueue.transfer(new BufferedFrameReceive(transfer, eagerLimitBytes));
+    FrameTransfer.Limits limits =
+        new FrameTransfer.Limits(acceptsNotices, limitBytes, eagerLimitBytes);
+    member.transfer(FrameTransfer.receiveFrom(rank, frame, limits, timeout));
     raiseEagerLimit(frame.size());
   }
 
@@ -93,16 +84,15 @@ public final class PeerChannel implements AutoCloseable {
     if (bytes <= eagerLimitBytes) {
       return tensor -> communicator.receive(tensor, rank);
     }
-    TensorTransfer validator =
+    TensorTransfer buffered =
         new TensorTransfer(
-            communicator.transferContext(), placeholderTensor(length, type), rank, false, timeout);
-    BufferedReceive bufferedReceive = new BufferedReceive(validator);
-    callQueue.transfer(bufferedReceive);
+            communicator.transferContext, placeholderTensor(length, type), rank, false, timeout);
+    member.transfer(buffered.keepingChunks());
     raiseEagerLimit(bytes);
     return tensor ->
-        callQueue.call(
+        member.call(
             () -> {
-              bufferedReceive.replay(
+              buffered.replayInto(
                   new TensorTransfer(communicator.context(), tensor, rank, false, timeout));
               return tensor;
             });
@@ -138,7 +128,7 @@ public final class PeerChannel implements AutoCloseable {
   public void close() {
     if (!closed) {
       closed = true;
-      callQueue.openChannels.remove(rank);
+      member.openChannels.remove(rank);
     }
   }
 }

@@ -17,7 +17,6 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Locale;
 import java.util.concurrent.locks.Lock;
-import java.util.function.BooleanSupplier;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
@@ -29,6 +28,9 @@ import org.jspecify.annotations.Nullable;
  * waits for this worker's next call. The first failure is permanent.
  */
 final class ProtocolRunner {
+  private static final String INTERRUPTED =
+      "the call was interrupted, so this worker left the group";
+
   private final GroupProtocol protocol;
   private final EventQueue eventQueue;
   private final GroupTelemetry telemetry;
@@ -160,26 +162,22 @@ final class ProtocolRunner {
   }
 
   /** Starts a send or a receive on whichever thread runs the protocol next. */
-  void start(PeerTransfer transfer, BooleanSupplier hasEarlierCall) {
+  void start(PeerTransfer transfer) {
     eventQueue.post(
-        () -> protocol.start(transfer, hasEarlierCall),
+        () -> protocol.start(transfer),
         () ->
-            transfer.complete(
-                new GroupLostException(
-                    transfer.errorPrefix() + "the communicator was closed during the call")));
+            transfer.fail(GroupLostException::new, "the communicator was closed during the call"));
   }
 
   /**
    * Takes this worker out of the group after an interrupt of a thread that is not running the
    * protocol. Returns the exception to throw.
    */
-  GroupLostException failOnInterrupt(String errorPrefix) {
-    GroupLostException cause =
-        new GroupLostException(
-            errorPrefix + "the call was interrupted, so this worker left the group");
+  RuntimeException failOnInterrupt(String callPrefix) {
+    GroupLostException cause = new GroupLostException(callPrefix + INTERRUPTED);
     abandon(cause);
     Thread.currentThread().interrupt();
-    return cause;
+    return withGroupPrefix(cause);
   }
 
   /** Takes this worker out of the group, and sends the cause to the other members. */
@@ -189,11 +187,12 @@ final class ProtocolRunner {
     failureReported = true;
   }
 
-  /** Records that a caller has seen the failure, if any, other than through {@link #await}. */
-  void markFailureReported() {
+  /** Returns a transfer's error for its caller, who thereby learns if the group has failed. */
+  RuntimeException report(RuntimeException error) {
     if (failure != null) {
       failureReported = true;
     }
+    return withGroupPrefix(error);
   }
 
   private <T> T runUntilDone(ProtocolTask<T> task, Duration timeout, String remedy) {
@@ -225,8 +224,7 @@ final class ProtocolRunner {
         telemetry.reportWait(awaitedRanks, nowNs);
       } catch (InterruptedException e) {
         Thread.currentThread().interrupt();
-        throw new GroupLostException(
-            task.errorPrefix() + "the call was interrupted, so this worker left the group");
+        throw new GroupLostException(task.errorPrefix() + INTERRUPTED);
       }
     }
   }
@@ -248,9 +246,12 @@ final class ProtocolRunner {
     }
   }
 
-  /** Returns the same failure with the sub-group's name in front of its message. */
-  RuntimeException withGroupPrefix(RuntimeException failed) {
-    if (ErrorText.reason(failed).startsWith(errorPrefix)) {
+  /**
+   * Returns the same failure with the sub-group's name in front of its message. The protocol's
+   * errors never have it, and get it as they leave this class.
+   */
+  private RuntimeException withGroupPrefix(RuntimeException failed) {
+    if (errorPrefix.isEmpty()) {
       return failed;
     }
     String message = errorPrefix + failed.getMessage();

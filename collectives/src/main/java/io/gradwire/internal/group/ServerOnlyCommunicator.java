@@ -20,21 +20,31 @@ import java.util.stream.IntStream;
  * The communicator of a worker that connects only to parameter servers. It has a rank but no peers,
  * so collective calls throw.
  */
-public final class ServerOnlyCommunicator extends AbstractCollectives implements Communicator {
+public final class ServerOnlyCommunicator extends GroupCollectives implements Communicator {
   private final WorkerContext workerContext;
-  private final CallContext context;
+
   private final View view;
 
   public static ServerOnlyCommunicator open(
       WorkerSettings settings, ChannelProvider channelProvider) {
     return WorkerContext.createObserved(
-        settings, observers -> new ServerOnlyCommunicator(settings, channelProvider, observers));
+        settings,
+        observers ->
+            new ServerOnlyCommunicator(
+                settings,
+                CallContext.uncompressed(
+                    settings.rank(), settings.size(), settings.kernels().open()),
+                channelProvider,
+                observers));
   }
 
   private ServerOnlyCommunicator(
-      WorkerSettings settings, ChannelProvider channelProvider, ObserverList observers) {
+      WorkerSettings settings,
+      CallContext context,
+      ChannelProvider channelProvider,
+      ObserverList observers) {
+    super(null, context, context);
     int rank = settings.rank();
-    context = CallContext.uncompressed(rank, settings.size(), settings.kernels().open());
     workerContext =
         new WorkerContext(
             settings,
@@ -42,7 +52,8 @@ public final class ServerOnlyCommunicator extends AbstractCollectives implements
             new GroupTelemetry(observers),
             null,
             () -> new NettyTransport(settings.transport(), channelProvider),
-            () -> {});
+            () -> {},
+            null);
     DefaultView all =
         DefaultView.of(1, IntStream.range(0, settings.size()).boxed().toList(), rank, false);
     view = rank == 0 ? all.asLeader() : all;
@@ -56,21 +67,6 @@ public final class ServerOnlyCommunicator extends AbstractCollectives implements
 
   WorkerContext workerContext() {
     return workerContext;
-  }
-
-  @Override
-  GroupCommunicator communicator() {
-    throw noGroupError();
-  }
-
-  @Override
-  public CallContext context() {
-    return context;
-  }
-
-  @Override
-  CallContext transferContext() {
-    return context;
   }
 
   @Override
@@ -115,7 +111,7 @@ public final class ServerOnlyCommunicator extends AbstractCollectives implements
   @Override
   public void close() {
     workerContext.close();
-    context.chunkReducer().kernels().close();
+    context().chunkReducer().kernels().close();
     workerContext.telemetry().observers().close();
   }
 }

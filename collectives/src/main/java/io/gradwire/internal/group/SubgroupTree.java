@@ -75,8 +75,7 @@ final class SubgroupTree {
   }
 
   /** Forms or joins a sub-group of {@code owner}, which is this node's communicator. */
-  GroupCommunicator open(
-      GroupCommunicator owner, NettyEnvironment environment, String name, List<Integer> ranks) {
+  GroupCommunicator open(GroupCommunicator owner, String name, List<Integer> ranks) {
     GroupConfig childConfig =
         groupConfig.subgroup(requireNonNull(name, "name"), requireNonNull(ranks, "ranks"));
     int rank = childConfig.ranks().indexOf(owner.rank());
@@ -97,11 +96,12 @@ final class SubgroupTree {
       communicator =
           GroupCommunicator.join(
               owner.settings().forSubgroup(rank, childConfig.size(), childConfig.minMembers()),
-              () -> environment.forSubgroup(childConfig, predecessor),
-              child);
-      if (owner.workerContext().isRetry()) {
-        communicator.workerContext().markRetry();
-      }
+              () -> owner.member().environment.forSubgroup(childConfig, predecessor),
+              child,
+              () -> {
+                throw new IllegalStateException("a sub-group uses no parameter servers");
+              },
+              owner.workerContext());
       return communicator;
     } finally {
       if (communicator == null) {
@@ -151,7 +151,7 @@ final class SubgroupTree {
     for (SubgroupTree child : children.values()) {
       GroupCommunicator communicator = child.joined.getNow(null);
       if (communicator != null) {
-        communicator.expectedJoiners().onJoinedParent(ranks);
+        communicator.member().protocol.expectedJoiners().onJoinedParent(ranks);
       }
     }
   }

@@ -13,6 +13,7 @@ import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
@@ -33,7 +34,9 @@ public final class WorkerContext {
   private @Nullable Transport ownTransport;
   private int modelCount;
   private boolean closed;
-  private volatile boolean retry;
+
+  /** Shared by the world and all its sub-groups. */
+  private final AtomicBoolean retry;
 
   /**
    * Uses the group's transport, and thus its emulated link and its byte counts. If {@code
@@ -45,7 +48,9 @@ public final class WorkerContext {
       GroupTelemetry telemetry,
       @Nullable Transport groupTransport,
       Supplier<Transport> transportFactory,
-      Runnable onStep) {
+      Runnable onStep,
+      @Nullable WorkerContext parent) {
+    retry = parent == null ? new AtomicBoolean() : parent.retry;
     this.onStep = onStep;
     this.telemetry = telemetry;
     this.settings = settings;
@@ -73,12 +78,12 @@ public final class WorkerContext {
    * Records that the launcher has given up on an earlier attempt of this job, and begun this one.
    */
   public void markRetry() {
-    retry = true;
+    retry.set(true);
   }
 
   /** Whether frozen workers of an earlier attempt of this job may still be alive. */
   public boolean isRetry() {
-    return retry;
+    return retry.get();
   }
 
   /** The worker begins a training step with data of its own. */

@@ -254,7 +254,7 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
     }
     boolean firstCheck = joiner.seenRound != sequencer.finishedRounds();
     joiner.seenRound = sequencer.finishedRounds();
-    CallSignature joinPoint = roundInput.joinPoint();
+    CallSignature joinPoint = roundInput.baseSignature();
     if (joinRequest.isFor(roundInput)) {
       // A joiner whose backlog has stopped shrinking will never catch up unless the group waits.
       boolean due = backlog == 0 || (firstCheck && backlog >= joiner.backlogAtJoinPoint);

@@ -15,8 +15,7 @@ import io.gradwire.internal.wire.ProtocolEnvironment;
 import io.gradwire.transport.internal.Connection;
 import java.util.List;
 import java.util.Optional;
-import java.util.function.BooleanSupplier;
-import java.util.function.Function;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -60,9 +59,8 @@ public final class GroupProtocol {
   private boolean leaving;
   private boolean closed;
 
-  /** Makes the error for a transfer that starts after this worker has left or closed. */
-  private Function<PeerTransfer, RuntimeException> lateTransferError =
-      GroupProtocol::leftGroupError;
+  /** Fails a transfer that starts after this worker has left or closed. */
+  private Consumer<PeerTransfer> failLateTransfer = GroupProtocol::failAsLeft;
 
   /** Asks to join the group. {@code address} is where the peers dial this worker. */
   public GroupProtocol(
@@ -125,8 +123,7 @@ public final class GroupProtocol {
       hasStaleState = true;
       evicted = true;
     }
-    incarnation.pointToPoint.fail(
-        transfer -> new NotJoinedException(transfer.errorPrefix() + NOT_JOINED));
+    incarnation.pointToPoint.fail(transfer -> transfer.fail(NotJoinedException::new, NOT_JOINED));
     incarnation.close();
     context.leaderTracker().onEvicted();
     incarnation = newIncarnation(rank());
@@ -306,7 +303,7 @@ public final class GroupProtocol {
     public @Nullable RoundResult poll() {
       if (!incarnation.isActiveMember()) {
         stale |= startedIn != null || hasStaleState || !transferableState.models().isEmpty();
-        advanceJoin(pendingCall.joinPoint(), deadline, this);
+        advanceJoin(pendingCall.baseSignature(), deadline, this);
         return null;
       }
       if (startedIn != incarnation) {
@@ -330,30 +327,24 @@ public final class GroupProtocol {
 
     @Override
     public String errorPrefix() {
-      return pendingCall.joinPoint().title()
+      return pendingCall.baseSignature().title()
           + (incarnation.isActiveMember()
               ? " round " + incarnation.sequencer.finishedRounds() + ": "
               : ": cannot join: ");
     }
   }
 
-  /**
-   * Starts a send or a receive, which {@link #advance} runs concurrently with any task.
-   *
-   * @param hasEarlierCall whether a collective call that the program made before this transfer is
-   *     still unfinished. In an elastic group the transfer waits for that call.
-   */
-  public void start(PeerTransfer transfer, BooleanSupplier hasEarlierCall) {
+  /** Starts a send or a receive, which {@link #advance} runs concurrently with any task. */
+  public void start(PeerTransfer transfer) {
     if (closed || leaving) {
-      transfer.complete(lateTransferError.apply(transfer));
+      failLateTransfer.accept(transfer);
     } else {
-      incarnation.pointToPoint.add(transfer, hasEarlierCall);
+      incarnation.pointToPoint.start(rank(), transfer);
     }
   }
 
-  private static RuntimeException leftGroupError(PeerTransfer transfer) {
-    return new GroupLostException(
-        transfer.errorPrefix() + "this worker left the group during the call");
+  private static void failAsLeft(PeerTransfer transfer) {
+    transfer.fail(GroupLostException::new, "this worker left the group during the call");
   }
 
   /**
@@ -390,7 +381,7 @@ public final class GroupProtocol {
    */
   public ProtocolTask<LeaveProtocol.Outcome> leave(boolean handsOver) {
     leaving = true;
-    incarnation.pointToPoint.fail(GroupProtocol::leftGroupError);
+    incarnation.pointToPoint.fail(GroupProtocol::failAsLeft);
     return new LeaveProtocol(incarnation, config, transferableState, handsOver, evicted);
   }
 
@@ -398,9 +389,11 @@ public final class GroupProtocol {
   public void abort(boolean mismatch, String reason) {
     try {
       if (!closed) {
-        lateTransferError =
-            transfer -> mismatch ? new MismatchException(reason) : new GroupLostException(reason);
-        incarnation.pointToPoint.fail(lateTransferError);
+        failLateTransfer =
+            transfer ->
+                transfer.completion.completeExceptionally(
+                    mismatch ? new MismatchException(reason) : new GroupLostException(reason));
+        incarnation.pointToPoint.fail(failLateTransfer);
         incarnation.abort(mismatch, reason);
       }
     } finally {
@@ -412,7 +405,7 @@ public final class GroupProtocol {
   public void close() {
     if (!closed) {
       closed = true;
-      incarnation.pointToPoint.fail(GroupProtocol::leftGroupError);
+      incarnation.pointToPoint.fail(GroupProtocol::failAsLeft);
       incarnation.close();
     }
   }

@@ -5,6 +5,7 @@ import io.gradwire.internal.exchange.RoundMessage;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
 import io.netty.buffer.ByteBuf;
+import java.util.BitSet;
 import java.util.List;
 
 /**
@@ -22,9 +23,9 @@ import java.util.List;
  * 10 JoinRequest                    | title text | signatureHash u64 | wasEvicted bool |
  * 11 HandoverAck                    | accepted bool |
  * 13 SliceRequest     round         | joiner u64 | model text | donor u64 | start u32 | end u32 |
- * 14 TransferHeader   round         | description text |
+ * 14 TransferHeader   round         | step u64 | firstStep u64 | description text |
  * 17 ReceiveReminder  round
- * 18 StepMismatch
+ * 18 StepMismatch                   | directions bytes |
  * </pre>
  */
 sealed interface PeerMessage {
@@ -76,7 +77,7 @@ sealed interface PeerMessage {
    */
   record JoinRequest(String title, long signatureHash, boolean wasEvicted) implements PeerMessage {
     boolean isFor(RoundInput round) {
-      return signatureHash == round.joinPoint().hash();
+      return signatureHash == round.baseSignature().hash();
     }
   }
 
@@ -86,11 +87,10 @@ sealed interface PeerMessage {
   /**
    * Starts the transfer of a tensor in a {@link PeerTransferQueue}.
    *
-   * @param round the send's {@linkplain TransferTags tag}, in the header's round field
    * @param description empty if no tensor follows. The message then answers a {@link
    *     ReceiveReminder}, and says only that every send of an earlier round has gone out.
    */
-  record TransferHeader(long round, String description) implements PeerMessage {}
+  record TransferHeader(TransferTags.Tag tag, String description) implements PeerMessage {}
 
   int TRANSFER_HEADER = 14;
 
@@ -100,8 +100,8 @@ sealed interface PeerMessage {
   /** The sender is waiting in a receive with this tag, which is in the header's round field. */
   record ReceiveReminder(long round) implements PeerMessage {}
 
-  /** The sender's receives are out of step with the receiver's sends, and it takes no more. */
-  record StepMismatch() implements PeerMessage {}
+  /** The pairs of ranks between which {@link PointToPoint} refuses sends and receives. */
+  record StepMismatch(BitSet directions) implements PeerMessage {}
 
   /**
    * Whether this message must arrive after all that was sent before it on any stream. The receiver
@@ -142,13 +142,15 @@ sealed interface PeerMessage {
     } else if (this instanceof HandoverAck ack) {
       RoundMessage.writeHeader(out, 11, 0, 0, 0).writeBoolean(ack.accepted);
     } else if (this instanceof TransferHeader transferHeader) {
-      WireReader.writeText(
-          RoundMessage.writeHeader(out, TRANSFER_HEADER, 0, 0, transferHeader.round),
-          transferHeader.description);
+      RoundMessage.writeHeader(out, TRANSFER_HEADER, 0, 0, transferHeader.tag.round())
+          .writeLongLE(transferHeader.tag.step())
+          .writeLongLE(transferHeader.tag.firstStep());
+      WireReader.writeText(out, transferHeader.description);
     } else if (this instanceof ReceiveReminder reminder) {
       RoundMessage.writeHeader(out, 17, 0, 0, reminder.round);
-    } else if (this instanceof StepMismatch) {
-      RoundMessage.writeHeader(out, 18, 0, 0, 0);
+    } else if (this instanceof StepMismatch mismatch) {
+      WireReader.writeBytes(
+          RoundMessage.writeHeader(out, 18, 0, 0, 0), mismatch.directions.toByteArray());
     }
   }
 
@@ -167,9 +169,11 @@ sealed interface PeerMessage {
       case 10 -> new JoinRequest(in.readText(), in.readLong(), in.readBoolean());
       case 11 -> new HandoverAck(in.readBoolean());
       case 13 -> new SliceRequest(round, in.readLong(), in.readText(), SnapshotSlice.read(in));
-      case TRANSFER_HEADER -> new TransferHeader(round, in.readText());
+      case TRANSFER_HEADER ->
+          new TransferHeader(
+              new TransferTags.Tag(round, in.readLong(), in.readLong()), in.readText());
       case 17 -> new ReceiveReminder(round);
-      case 18 -> new StepMismatch();
+      case 18 -> new StepMismatch(BitSet.valueOf(in.readBytes()));
       default -> throw new MalformedMessageException("sent an unknown kind of message");
     };
   }

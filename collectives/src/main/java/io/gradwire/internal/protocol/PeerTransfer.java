@@ -4,73 +4,74 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.watch.CallStats;
+import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
-import org.jspecify.annotations.Nullable;
+import java.util.function.Function;
 
 /**
  * One end, send or receive, of moving a tensor between two members outside the rounds. A {@link
  * PeerTransferQueue} runs it.
  */
-public interface PeerTransfer {
-  /** The largest size of a chunk, which is sent as one message. */
-  int MAX_CHUNK_BYTES = 256 * 1024;
+public abstract class PeerTransfer {
+  /** The usual size of a chunk. It is small enough that encoding, sending and decoding overlap. */
+  public static final int CHUNK_BYTES = 64 * 1024;
 
   /**
-   * The prefix of {@link #description} for a notice. A notice is a single chunk that need not be
+   * The prefix of the description for a notice. A notice is a single chunk that need not be
    * received: a receive that does not accept it gets the next transfer, and its send succeeds even
    * if the peer has gone.
    */
-  String NOTICE = "a notice";
+  public static final String NOTICE = "a notice";
 
   /** The rank at the other end. */
-  int rank();
+  public final int rank;
 
-  boolean isSend();
+  public final boolean isSend;
 
-  /** Describes what both ends must agree on, worded to follow "rank 2 sends". */
-  String description();
+  /** The protocol's thread completes it, so its callbacks must not block. */
+  public final CompletableFuture<Void> completion = new CompletableFuture<>();
 
-  /** Whether a receive accepts the announced description. {@link #chunks} may depend on it. */
-  default boolean accepts(String announced) {
-    return description().equals(announced);
+  final Duration timeout;
+
+  /** What both ends must agree on, worded to follow "rank 2 sends". */
+  protected final String description;
+
+  protected PeerTransfer(int rank, boolean isSend, String description, Duration timeout) {
+    this.rank = rank;
+    this.isSend = isSend;
+    this.description = description;
+    this.timeout = timeout;
   }
 
-  long timeoutNs();
+  /** Whether a receive accepts the announced description. {@link #chunks} may depend on it. */
+  public boolean accepts(String announced) {
+    return description.equals(announced);
+  }
 
-  long chunks();
+  public abstract long chunks();
 
   /** Encodes a chunk. {@code serial} is the number of messages sent to that member so far. */
-  void encode(long chunk, long serial, PagedFrame out);
+  public abstract void encode(long chunk, long serial, PagedFrame out);
 
   /**
-   * Decodes a chunk.
+   * Decodes a chunk. The frame is reused afterwards.
    *
    * @throws CorruptAddendException if the chunk is corrupt
    */
-  void decode(long chunk, Frame frame);
+  public abstract void decode(long chunk, Frame frame);
 
-  /**
-   * Returns the transfer's future. The protocol's thread completes it, so its callbacks must not
-   * block.
-   */
-  CompletableFuture<Void> completion();
-
-  /** Ends the transfer, and returns the tensor to the caller. This is the last call. */
-  default void complete(@Nullable RuntimeException failure) {
-    if (failure == null) {
-      completion().complete(null);
-    } else {
-      completion().completeExceptionally(failure);
-    }
+  /** Ends the transfer with an error, which it names. */
+  public final void fail(Function<String, RuntimeException> errorType, String cause) {
+    completion.completeExceptionally(errorType.apply(errorPrefix() + cause));
   }
 
   /** Returns the transfer's statistics, once it has ended. */
-  default CallStats stats() {
+  public CallStats stats() {
     return CallStats.NONE;
   }
 
   /** Returns the start of an error message about this transfer. */
-  default String errorPrefix() {
-    return (isSend() ? "send to rank " : "receive from rank ") + rank() + ": ";
+  public final String errorPrefix() {
+    return (isSend ? "send to rank " : "receive from rank ") + rank + ": ";
   }
 }

@@ -13,7 +13,7 @@ import io.gradwire.transport.internal.StreamId;
 import java.util.ArrayDeque;
 import java.util.Locale;
 import java.util.Queue;
-import java.util.function.Function;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -29,6 +29,11 @@ final class PeerTransferQueue {
   private static final long REMINDER_NS = GroupProtocol.TICK_NS;
 
   private static final long NO_ROUND = -1;
+
+  private static final String NOTHING_SENT =
+      "it has gone on to its next collective call, and has no tensor of this step for this receive;"
+          + " "
+          + PointToPoint.SAME_STEP_REMEDY;
 
   /** A transfer and the index of its next chunk, which is -1 before its header. */
   private static final class PendingTransfer {
@@ -56,8 +61,8 @@ final class PeerTransferQueue {
   /** The round of the receive in which the peer waits, until its reminder has been answered. */
   private long remindedRound = NO_ROUND;
 
-  /** The latest round in which a receive from the peer, or a send of the peer, had no partner. */
-  private long unmatchedRound = NO_ROUND;
+  /** The latest step in which a receive from the peer, or a send of the peer, had no partner. */
+  private long unmatchedStep = NO_ROUND;
 
   /** Whether the next chunks belong to a send that no receive takes. */
   private boolean discarding;
@@ -74,7 +79,7 @@ final class PeerTransferQueue {
   }
 
   void add(PeerTransfer transfer, TransferTags.Tag tag) {
-    Queue<PendingTransfer> queue = transfer.isSend() ? sends : receives;
+    Queue<PendingTransfer> queue = transfer.isSend ? sends : receives;
     queue.add(new PendingTransfer(transfer, tag, environment.nowNs()));
   }
 
@@ -82,11 +87,7 @@ final class PeerTransferQueue {
     return description.startsWith(PeerTransfer.NOTICE);
   }
 
-  /**
-   * Whether a send or a receive has had no partner although no member was lost and none joined. The
-   * program then puts the two halves into different steps, so that the send which has a receive's
-   * tag is meant for another receive.
-   */
+  /** Whether the peer's sends are {@linkplain TransferTags out of step} with our receives. */
   boolean isOutOfStep() {
     return outOfStep;
   }
@@ -114,7 +115,8 @@ final class PeerTransferQueue {
 
   boolean isOverdue() {
     PendingTransfer oldest = oldest();
-    return oldest != null && environment.nowNs() - oldest.startNs >= oldest.transfer.timeoutNs();
+    return oldest != null
+        && environment.nowNs() - oldest.startNs >= oldest.transfer.timeout.toNanos();
   }
 
   void onMessage(PeerMessage.ReceiveReminder reminder) {
@@ -129,13 +131,13 @@ final class PeerTransferQueue {
     }
     while (!sends.isEmpty()
         && peer.lossReason() != null
-        && isNotice(sends.element().transfer.description())) {
-      sends.remove().transfer.complete(null);
+        && isNotice(sends.element().transfer.description)) {
+      sends.remove().transfer.completion.complete(null);
     }
     receiveAvailable(self, tags);
     if (tags.isEnabled()) {
       sendReminderIfDue();
-      answerReminder(tags.current().round());
+      answerReminder(tags);
     }
   }
 
@@ -145,7 +147,9 @@ final class PeerTransferQueue {
       PeerMessage.TransferHeader header =
           next == null || next.chunk < 0 ? received.first().header() : null;
       if (header != null) {
-        discarding = shouldDiscard(header, next == null ? tags.current() : next.tag);
+        discarding =
+            shouldDiscard(
+                header, next == null ? tags.current(false, peer.memberInfo.rank()) : next.tag);
       }
       // A notice needs no receive, so it may be taken in any round.
       boolean startsTensor = header != null && !isNotice(header.description());
@@ -153,10 +157,10 @@ final class PeerTransferQueue {
         received.remove();
       } else if (next == null) {
         return;
-      } else if (startsTensor && requireNonNull(header).round() > next.tag.round()) {
-        unmatchedRound = next.tag.round();
-        receives.remove().transfer.complete(nothingSentError(next.transfer));
-      } else if (startsTensor && tags.isStableSince(unmatchedRound)) {
+      } else if (startsTensor && requireNonNull(header).tag().round() > next.tag.round()) {
+        recordUnmatched(next.tag, header.tag());
+        receives.remove().transfer.fail(IllegalStateException::new, NOTHING_SENT);
+      } else if (startsTensor && (outOfStep || tags.isStableSince(unmatchedStep))) {
         outOfStep = true;
         return;
       } else {
@@ -169,26 +173,28 @@ final class PeerTransferQueue {
   /** Whether this announcement is of no use to the next receive, which has the given tag. */
   private boolean shouldDiscard(PeerMessage.TransferHeader header, TransferTags.Tag receiveTag) {
     String description = header.description();
+    TransferTags.Tag sendTag = header.tag();
     if (description.isEmpty()) {
-      return header.round() <= receiveTag.round();
+      return sendTag.round() <= receiveTag.round();
     }
     if (isNotice(description)) {
       return !receives.isEmpty() && !receives.element().transfer.accepts(description);
     }
     // Invariant: a receive takes no send of an earlier step.
-    boolean stepHasEnded = header.round() < receiveTag.stepStart();
+    boolean stepHasEnded = sendTag.step() < receiveTag.step();
     if (stepHasEnded) {
-      unmatchedRound = Math.max(unmatchedRound, header.round());
+      recordUnmatched(sendTag, receiveTag);
     }
     return stepHasEnded;
   }
 
-  private static RuntimeException nothingSentError(PeerTransfer receive) {
-    return new IllegalStateException(
-        receive.errorPrefix()
-            + "it has gone on to its next collective call, and has no tensor of this step for this"
-            + " receive; "
-            + PointToPoint.SAME_STEP_REMEDY);
+  /**
+   * Records a half without a partner. Whether the members have changed shows only once its round
+   * has finished, so that is checked before the next tensor is taken.
+   */
+  private void recordUnmatched(TransferTags.Tag half, TransferTags.Tag otherEnd) {
+    unmatchedStep = Math.max(unmatchedStep, half.step());
+    outOfStep |= Math.min(half.firstStep(), otherEnd.firstStep()) >= half.step();
   }
 
   private void sendReminderIfDue() {
@@ -203,20 +209,21 @@ final class PeerTransferQueue {
   }
 
   /** Tells a waiting peer when no send of its round can follow any more. */
-  private void answerReminder(long round) {
-    if (remindedRound != NO_ROUND
-        && remindedRound < round
-        && sends.isEmpty()
-        && peer.link.isWritable(StreamId.SENDS)) {
+  private void answerReminder(TransferTags tags) {
+    if (remindedRound == NO_ROUND || !sends.isEmpty() || !peer.link.isWritable(StreamId.SENDS)) {
+      return;
+    }
+    TransferTags.Tag tag = tags.current(true, peer.memberInfo.rank());
+    if (remindedRound < tag.round()) {
       remindedRound = NO_ROUND;
-      peer.send(StreamId.SENDS, new PeerMessage.TransferHeader(round, ""));
+      peer.send(StreamId.SENDS, new PeerMessage.TransferHeader(tag, ""));
     }
   }
 
   private static void advanceHead(Queue<PendingTransfer> queue) {
     PendingTransfer pending = queue.element();
     if (++pending.chunk == pending.transfer.chunks()) {
-      queue.remove().transfer.complete(null);
+      queue.remove().transfer.completion.complete(null);
     }
   }
 
@@ -224,7 +231,7 @@ final class PeerTransferQueue {
     if (pending.chunk < 0) {
       peer.send(
           StreamId.SENDS,
-          new PeerMessage.TransferHeader(pending.tag.round(), pending.transfer.description()));
+          new PeerMessage.TransferHeader(pending.tag, pending.transfer.description));
     } else {
       pending.transfer.encode(pending.chunk, sentMessages, outgoingChunk);
       peer.sendTransferChunk(outgoingChunk);
@@ -257,27 +264,22 @@ final class PeerTransferQueue {
               peer.memberInfo,
               description,
               self,
-              transfer.description()));
+              transfer.description));
     }
   }
 
-  /** Fails the receives, and tells the peer to stop sending. */
-  void refuseReceives(Function<PeerTransfer, RuntimeException> cause) {
-    peer.send(new PeerMessage.StepMismatch());
-    fail(receives, cause);
-  }
-
-  /** Fails every transfer. */
-  void fail(Function<PeerTransfer, RuntimeException> cause) {
-    fail(sends, cause);
-    fail(receives, cause);
-  }
-
-  private static void fail(
-      Queue<PendingTransfer> queue, Function<PeerTransfer, RuntimeException> cause) {
-    while (!queue.isEmpty()) {
-      PeerTransfer transfer = queue.remove().transfer;
-      transfer.complete(cause.apply(transfer));
+  /** Removes the receives, and passes each to an action that fails it. */
+  void failReceives(Consumer<PeerTransfer> failure) {
+    while (!receives.isEmpty()) {
+      failure.accept(receives.remove().transfer);
     }
+  }
+
+  /** The same for all transfers. */
+  void fail(Consumer<PeerTransfer> failure) {
+    while (!sends.isEmpty()) {
+      failure.accept(sends.remove().transfer);
+    }
+    failReceives(failure);
   }
 }

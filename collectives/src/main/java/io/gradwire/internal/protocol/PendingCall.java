@@ -8,8 +8,8 @@ import io.gradwire.internal.exchange.RoundInput;
  * join first.
  */
 public interface PendingCall {
-  /** See {@link RoundInput#joinPoint}. */
-  CallSignature joinPoint();
+  /** See {@link RoundInput#baseSignature}. */
+  CallSignature baseSignature();
 
   /**
    * Prepares this worker's contribution, compressing it if necessary. It is called again only after

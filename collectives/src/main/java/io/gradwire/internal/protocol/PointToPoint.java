@@ -5,19 +5,16 @@ import io.gradwire.GroupLostException;
 import io.gradwire.NotJoinedException;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.membership.MemberInfo;
+import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.UnitParser;
-import java.time.Duration;
-import java.util.ArrayDeque;
+import java.util.BitSet;
 import java.util.Comparator;
-import java.util.HashSet;
 import java.util.Iterator;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Locale;
-import java.util.Queue;
 import java.util.Set;
-import java.util.function.BooleanSupplier;
-import java.util.function.Function;
+import java.util.function.Consumer;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
@@ -29,21 +26,16 @@ final class PointToPoint {
   static final String SAME_STEP_REMEDY =
       "in an elastic job, make each send and its receive between the same two collective calls";
 
-  /** A transfer that gets its tag once the calls that the program made before it have finished. */
-  private record WaitingTransfer(PeerTransfer transfer, BooleanSupplier hasEarlierCall) {}
-
   private final boolean elastic;
   private final RoundSequencer sequencer;
   private final TransferTags tags;
-  private final Queue<WaitingTransfer> waitingTransfers = new ArrayDeque<>();
 
   /**
-   * The ranks with which transfers are {@linkplain PeerTransferQueue#isOutOfStep out of step}. Both
-   * ends keep the rank, since a worker that replaces one of them runs the same program.
+   * The {@linkplain #direction directions} that are {@linkplain TransferTags out of step}. Every
+   * member keeps them all and tells each joiner, since the workers that replace the two ends run
+   * the same program.
    */
-  private final Set<Integer> refusedSenders = new HashSet<>();
-
-  private final Set<Integer> refusedReceivers = new HashSet<>();
+  private final BitSet outOfStep = new BitSet();
 
   /** The queues that have transfers or received data, oldest first. */
   private final Set<PeerTransferQueue> activeQueues = new LinkedHashSet<>();
@@ -59,6 +51,18 @@ final class PointToPoint {
 
   void beforeViewInstall(ActiveView activeView) {
     lastRoundView = lastRoundView < 0 ? activeView.number() : lastRoundView;
+    // This arrives before our first message of a round, and so before a joiner's first transfer.
+    announceOutOfStep(activeView);
+  }
+
+  private void announceOutOfStep(@Nullable ActiveView activeView) {
+    if (activeView != null && !outOfStep.isEmpty()) {
+      activeView.peers.forEach(peer -> peer.send(new PeerMessage.StepMismatch(outOfStep)));
+    }
+  }
+
+  private static int direction(int sender, int receiver) {
+    return sender * WorkerSettings.MAX_SIZE + receiver;
   }
 
   void onRoundBegun(boolean isJoinPoint) {
@@ -80,15 +84,14 @@ final class PointToPoint {
       if (heldRankInLastRound(transferQueue.peer(), rank)) {
         transferQueue.fail(
             transfer ->
-                new IllegalStateException(
-                    transfer.errorPrefix() + "another worker has taken that rank"));
+                transfer.fail(IllegalStateException::new, "another worker has taken that rank"));
         activeQueues.remove(transferQueue);
       }
     }
   }
 
-  void refuseSendsTo(int rank) {
-    refusedReceivers.add(rank);
+  void onMessage(PeerMessage.StepMismatch mismatch) {
+    outOfStep.or(mismatch.directions());
   }
 
   void markActive(PeerTransferQueue transferQueue) {
@@ -96,43 +99,43 @@ final class PointToPoint {
   }
 
   /** See {@link GroupProtocol#start}. */
-  void add(PeerTransfer transfer, BooleanSupplier hasEarlierCall) {
-    waitingTransfers.add(new WaitingTransfer(transfer, elastic ? hasEarlierCall : () -> false));
-    startWaitingTransfers();
-  }
-
-  private void startWaitingTransfers() {
-    while (!waitingTransfers.isEmpty()
-        && !waitingTransfers.element().hasEarlierCall.getAsBoolean()) {
-      start(waitingTransfers.remove().transfer);
+  void start(int self, PeerTransfer transfer) {
+    if (sequencer.joinStatus() != JoinStatus.ESTABLISHED || sequencer.activeView() == null) {
+      transfer.fail(NotJoinedException::new, GroupProtocol.NOT_JOINED);
+      return;
     }
-  }
-
-  private void start(PeerTransfer transfer) {
-    ActiveView activeView =
-        sequencer.joinStatus() == JoinStatus.ESTABLISHED ? sequencer.activeView() : null;
-    PeerTransferQueue transferQueue = activeView == null ? null : queueOf(transfer.rank());
-    if (activeView == null) {
-      transfer.complete(new NotJoinedException(transfer.errorPrefix() + GroupProtocol.NOT_JOINED));
-    } else if (transferQueue == null) {
-      transfer.complete(
-          new IllegalStateException(
-              transfer.errorPrefix()
-                  + "the group has gone on without it; see view() after the next collective call"));
-    } else if ((transfer.isSend() ? refusedReceivers : refusedSenders).contains(transfer.rank())) {
-      transfer.complete(outOfStepError(transfer));
+    TransferTags.Tag tag = tags.assign(transfer);
+    PeerTransferQueue transferQueue = queueOf(transfer.rank);
+    if (transferQueue == null) {
+      transfer.fail(
+          IllegalStateException::new,
+          "the group has gone on without it; see view() after the next collective call");
+    } else if (outOfStep.get(
+        transfer.isSend ? direction(self, transfer.rank) : direction(transfer.rank, self))) {
+      failOutOfStep(transfer);
     } else {
-      transferQueue.add(transfer, tags.current());
+      transferQueue.add(transfer, tag);
       markActive(transferQueue);
     }
   }
 
-  private static RuntimeException outOfStepError(PeerTransfer transfer) {
-    return new IllegalStateException(
-        transfer.errorPrefix()
-            + "an earlier send or receive between these ranks had no partner in its step, so a"
-            + " receive could get another step's tensor; "
-            + SAME_STEP_REMEDY);
+  private static void failOutOfStep(PeerTransfer transfer) {
+    transfer.fail(
+        IllegalStateException::new,
+        "an earlier send or receive between these ranks had no partner in its step, so a receive"
+            + " could get another step's tensor; "
+            + SAME_STEP_REMEDY
+            + ", and make both halves of a pair's first step even if another call fails");
+  }
+
+  /** Fails the receives from a peer that is out of step, and tells the group. */
+  private void refuse(PeerTransferQueue transferQueue, int self) {
+    int direction = direction(transferQueue.peer().memberInfo.rank(), self);
+    if (!outOfStep.get(direction)) {
+      outOfStep.set(direction);
+      announceOutOfStep(sequencer.activeView());
+    }
+    transferQueue.failReceives(PointToPoint::failOutOfStep);
   }
 
   /**
@@ -161,13 +164,12 @@ final class PointToPoint {
    * @throws GradwireException if a transfer has failed in a way that fails the group
    */
   void advance(MemberInfo self) {
-    startWaitingTransfers();
+
     for (Iterator<PeerTransferQueue> all = activeQueues.iterator(); all.hasNext(); ) {
       PeerTransferQueue transferQueue = all.next();
       transferQueue.advance(self, tags);
-      if (transferQueue.isOutOfStep()
-          && refusedSenders.add(transferQueue.peer().memberInfo.rank())) {
-        transferQueue.refuseReceives(PointToPoint::outOfStepError);
+      if (transferQueue.isOutOfStep()) {
+        refuse(transferQueue, self.rank());
       }
       PeerTransfer waiting = transferQueue.oldestTransfer();
       String loss = transferQueue.peer().lossReason();
@@ -178,8 +180,8 @@ final class PointToPoint {
       } else if (loss != null && elastic) {
         transferQueue.fail(
             transfer ->
-                new IllegalStateException(
-                    transfer.errorPrefix() + loss + ", and the group goes on without it"));
+                transfer.fail(
+                    IllegalStateException::new, loss + ", and the group goes on without it"));
       } else if (loss != null) {
         throw new GroupLostException(
             waiting.errorPrefix() + FailureDetector.describeLoss(transferQueue.peer()));
@@ -190,23 +192,19 @@ final class PointToPoint {
                 "%snot finished after %s: %s has not %s; make a receive for each send, and raise"
                     + " GRADWIRE_CALL_TIMEOUT if it is only slow",
                 waiting.errorPrefix(),
-                UnitParser.format(Duration.ofNanos(waiting.timeoutNs())),
+                UnitParser.format(waiting.timeout),
                 transferQueue.peer().memberInfo,
-                waiting.isSend() ? "taken it all" : "sent it all"));
+                waiting.isSend ? "taken it all" : "sent it all"));
       }
     }
   }
 
-  /** Fails every transfer, and drops the received data. */
-  void fail(Function<PeerTransfer, RuntimeException> cause) {
+  /** Passes every transfer to an action that fails it, and drops the received data. */
+  void fail(Consumer<PeerTransfer> failure) {
     for (PeerTransferQueue transferQueue : activeQueues) {
-      transferQueue.fail(cause);
+      transferQueue.fail(failure);
       transferQueue.received.clear();
     }
     activeQueues.clear();
-    while (!waitingTransfers.isEmpty()) {
-      PeerTransfer transfer = waitingTransfers.remove().transfer;
-      transfer.complete(cause.apply(transfer));
-    }
   }
 }

@@ -208,8 +208,8 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
         stoppedByJoiner = wasMember && from.index < 0 && abort.round() == 0;
       }
       onLinkChange();
-    } else if (message instanceof PeerMessage.StepMismatch) {
-      pointToPoint.refuseSendsTo(from.memberInfo.rank());
+    } else if (message instanceof PeerMessage.StepMismatch mismatch) {
+      pointToPoint.onMessage(mismatch);
     } else if (message instanceof PeerMessage.SliceRequest request) {
       snapshotSender.onSliceRequest(request);
     } else if (from.index < 0) {

@@ -30,9 +30,9 @@ class LateTransferTest {
               Duration.ofHours(1));
 
       protocol.abort(true, "rank 1 has another layout");
-      protocol.start(receive, () -> false);
+      protocol.start(receive);
 
-      assertThat(receive.completion())
+      assertThat(receive.completion)
           .failsWithin(Duration.ZERO)
           .withThrowableThat()
           .withCauseInstanceOf(MismatchException.class)

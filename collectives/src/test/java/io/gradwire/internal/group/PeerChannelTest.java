@@ -30,9 +30,9 @@ class PeerChannelTest {
   @Test
   void aLargeFrameThatNeverArrivesIsNotAllocated() {
     PagedFrame frame = new PagedFrame();
-    BufferedFrameReceive intake =
-        new BufferedFrameReceive(
-            FrameTransfer.receiveFrom(0, frame, false, LIMIT, Duration.ofSeconds(1)), 100);
+    FrameTransfer intake =
+        FrameTransfer.receiveFrom(
+            0, frame, new FrameTransfer.Limits(false, LIMIT, 100), Duration.ofSeconds(1));
     assertThat(intake.accepts("a notice of " + LIMIT + " bytes")).isFalse();
     assertThat(intake.accepts("a message of " + (LIMIT + 1) + " bytes")).isFalse();
     assertThat(intake.accepts("a message of " + LIMIT + " bytes")).isTrue();

@@ -37,6 +37,9 @@ final class SendReceiveWorkload {
   /** The number of the latest round that was a join point. */
   private long step;
 
+  /** The first step of this worker's incarnation, in which it must make both of its transfers. */
+  private long firstStep = -1;
+
   SendReceiveWorkload(
       GroupProtocol protocol, CallContext context, TransferMode mode, boolean elastic) {
     this.protocol = protocol;
@@ -49,6 +52,7 @@ final class SendReceiveWorkload {
   @Nullable ProtocolTask<Boolean> startAfter(RoundResult result, boolean isJoinPoint) {
     round = result.number();
     step = isJoinPoint ? round : step;
+    firstStep = firstStep < 0 || result.joinedRanks().contains(context.rank()) ? step : firstStep;
     List<Integer> ring =
         switch (mode) {
           case NONE -> List.of();
@@ -92,7 +96,8 @@ final class SendReceiveWorkload {
         } else if (!finished.isSend) {
           checkReceived(finished);
         }
-        if (remaining.isEmpty() || (failed && mode == TransferMode.UNTIL_FAILURE)) {
+        boolean givesUp = failed && mode == TransferMode.UNTIL_FAILURE && step != firstStep;
+        if (remaining.isEmpty() || givesUp) {
           return true;
         }
         running = start(remaining.element());
@@ -116,8 +121,8 @@ final class SendReceiveWorkload {
             transfer.rank,
             transfer.isSend,
             Duration.ofDays(1));
-    protocol.start(started, () -> false);
-    return started.completion();
+    protocol.start(started);
+    return started.completion;
   }
 
   /**

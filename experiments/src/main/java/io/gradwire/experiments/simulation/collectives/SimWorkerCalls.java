@@ -119,7 +119,7 @@ final class SimWorkerCalls {
 
   /** One call, from its input to the check of its result. */
   abstract class Call implements PendingCall {
-    abstract CollectiveOp<Round> operation();
+    abstract CollectiveOp operation();
 
     abstract boolean isJoinPoint();
 
@@ -131,8 +131,8 @@ final class SimWorkerCalls {
     void onConfirmed() {}
 
     @Override
-    public CallSignature joinPoint() {
-      return operation().joinPoint();
+    public CallSignature baseSignature() {
+      return operation().baseSignature();
     }
 
     @Override
@@ -186,7 +186,7 @@ final class SimWorkerCalls {
     }
 
     @Override
-    CollectiveOp<Round> operation() {
+    CollectiveOp operation() {
       return summing.call;
     }
 
@@ -204,7 +204,7 @@ final class SimWorkerCalls {
   }
 
   private final class ReductionCall extends Call {
-    private final CollectiveOp<Round> operation;
+    private final CollectiveOp operation;
     private final int contributed;
     private final long checksumAtGradient;
     private Runnable recordDelivery = () -> {};
@@ -216,12 +216,11 @@ final class SimWorkerCalls {
       }
       contributed = model.prepare(block, values, reducer.state());
       checksumAtGradient = sharedState.checksum();
-      CollectiveOp<Round> step = reducer.step(sharedState.gradient(), 1, 1, call -> call);
-      operation = reducers.staleWeightGuard().guardReduce(reducer.name(), 1, step);
+      operation = reducer.step(sharedState.gradient(), 1, 1, call -> call);
     }
 
     @Override
-    CollectiveOp<Round> operation() {
+    CollectiveOp operation() {
       return operation;
     }
 

@@ -1,7 +1,6 @@
 package io.gradwire.experiments.simulation.collectives;
 
 import io.gradwire.ReduceOp;
-import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.call.AllGather;
 import io.gradwire.internal.call.AllReduce;
@@ -18,7 +17,7 @@ import java.util.List;
  * from the call's outputs.
  */
 final class SummingCall {
-  final CollectiveOp<Round> call;
+  final CollectiveOp call;
 
   private final int length;
   private final List<Tensor> outputs = new ArrayList<>();

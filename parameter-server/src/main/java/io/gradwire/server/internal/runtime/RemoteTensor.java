@@ -14,7 +14,7 @@ import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.call.NonFiniteCounter;
 import io.gradwire.internal.exchange.RoundContribution;
-import io.gradwire.internal.group.AsyncCallExecutor;
+import io.gradwire.internal.group.CallQueue;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.internal.watch.CallEvent;
 import io.gradwire.internal.watch.CallStats;
@@ -54,7 +54,7 @@ public final class RemoteTensor implements ServerTensor {
   private final @Nullable WorkerContext worker;
   private final String name;
   private final Runnable reportResidual;
-  private final AsyncCallExecutor asyncCalls = new AsyncCallExecutor();
+  private final CallQueue asyncCalls = new CallQueue();
   private final ReentrantLock callLock = new ReentrantLock(true);
   private volatile @Nullable TensorDescriptor descriptor;
   private volatile float rate;

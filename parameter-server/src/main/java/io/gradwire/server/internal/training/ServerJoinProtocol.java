@@ -4,7 +4,7 @@ import io.gradwire.GradwireException;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.internal.group.AsyncCallExecutor;
+import io.gradwire.internal.group.CallQueue;
 import io.gradwire.internal.snapshot.SnapshotLoader;
 import io.gradwire.internal.snapshot.SnapshotWriter;
 import io.gradwire.internal.wire.FrameSpool;
@@ -44,7 +44,7 @@ final class ServerJoinProtocol {
   private final RemoteTensor tensor;
   private final ModelState model;
   private final FrameSpool spool = new FrameSpool();
-  private final AsyncCallExecutor donations = new AsyncCallExecutor();
+  private final CallQueue donations = new CallQueue();
   private CompletableFuture<?> donation = CompletableFuture.completedFuture(null);
 
   /**

@@ -3,7 +3,6 @@ package io.gradwire.training.internal.replica;
 import io.gradwire.internal.call.ReplicatedState;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
-import io.gradwire.internal.group.JoinerAbort;
 import io.gradwire.training.internal.agreement.ReplicaGroup;
 import io.gradwire.training.internal.checkpoint.CheckpointContents;
 import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
@@ -84,7 +83,7 @@ public final class ElasticModelLifecycle implements AutoCloseable {
     if (found.isEmpty()) {
       catchUp();
       checkpointer.loadAsJoiner(
-          folder, resumes, model.step(), (reason, step) -> JoinerAbort.stopGroup(world, reason));
+          folder, resumes, model.step(), (reason, step) -> world.stopGroup(reason));
     } else if (found.get()) {
       onLoaded.run();
     }

@@ -9,8 +9,8 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import io.gradwire.internal.call.ReduceScatter;
 import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.training.ShardedParameters;
@@ -232,7 +232,7 @@ public final class DefaultShardedParameters implements ShardedParameters {
 
   private Supplier<Round> reduction(String name, Tensor gradient, double weight) {
     Layout.Part part = requireTrainable(name);
-    ReduceScatter.requireWeight(weight);
+    RoundContribution.requireWeight(weight);
     if (SegmentedTensor.cast(gradient).length() != part.length()) {
       throw new IllegalArgumentException(
           String.format(

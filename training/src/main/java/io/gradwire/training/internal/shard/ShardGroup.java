@@ -6,7 +6,7 @@ import io.gradwire.MismatchException;
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.tensor.ElementRange;
-import io.gradwire.internal.call.StatelessCollective;
+import io.gradwire.internal.call.CollectiveOp;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.training.internal.agreement.CommunicatorReplicaGroup;
@@ -165,7 +165,7 @@ final class ShardGroup extends CommunicatorReplicaGroup {
   }
 
   /** Runs a collective call, and fails unless exactly the shard owners took part. */
-  Round run(StatelessCollective call, UnaryOperator<CallSignature> facts) {
+  Round run(CollectiveOp call, UnaryOperator<CallSignature> facts) {
     return guard(
         () -> {
           Round round = communicator().call(call.withExtraFacts(facts));

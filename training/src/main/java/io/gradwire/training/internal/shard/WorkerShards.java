@@ -16,7 +16,7 @@ import io.gradwire.internal.call.NonFiniteCounter;
 import io.gradwire.internal.call.ReduceScatter;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.SignatureField;
-import io.gradwire.internal.group.AbstractCollectives;
+import io.gradwire.internal.group.GroupCollectives;
 import io.gradwire.training.ShardedParameters.Shard;
 import io.gradwire.training.ShardingOptions;
 import io.gradwire.training.internal.agreement.TensorDigests;
@@ -63,11 +63,11 @@ final class WorkerShards implements AutoCloseable {
   private final ShardGroup shardGroup;
   private final Layout layout;
   private final ShardingOptions options;
-  private final AbstractCollectives weightCalls;
-  private final AbstractCollectives gradientCalls;
+  private final GroupCollectives weightCalls;
+  private final GroupCollectives gradientCalls;
 
   /** Encodes gradients whose rounding error is not fed back. */
-  private final AbstractCollectives unbiasedCalls;
+  private final GroupCollectives unbiasedCalls;
 
   private final boolean feedback;
   private final Kernels kernels;
@@ -217,10 +217,10 @@ final class WorkerShards implements AutoCloseable {
         !exact
             && (parts.get(0).kind() == Layout.Kind.COMPRESSED
                 || parts.get(0).kind() == Layout.Kind.FROZEN);
-    AbstractCollectives abstractCollectives = quantized ? weightCalls : shardGroup.communicator();
+    GroupCollectives collectives = quantized ? weightCalls : shardGroup.communicator();
     return shardGroup.run(
         AllGather.ofParts(
-            abstractCollectives.context(),
+            collectives.context(),
             concatShards(parts, Shard::weights),
             shardGroup.ranges(fullTensors)),
         facts);

@@ -283,7 +283,9 @@ class ChannelPropertiesTest {
   @Test
   void aFrameOverTheLimitIsRefusedBeforeItIsStored() {
     PagedFrame frame = new PagedFrame();
-    FrameTransfer receive = FrameTransfer.receiveFrom(0, frame, false, 100, Duration.ofSeconds(1));
+    FrameTransfer receive =
+        FrameTransfer.receiveFrom(
+            0, frame, new FrameTransfer.Limits(false, 100, 100), Duration.ofSeconds(1));
     for (String announced :
         List.of(
             "a message of 101 bytes",
