@@ -82,15 +82,8 @@ final class ActivationSpillFile implements AutoCloseable {
   }
 
   void write(long position, byte[] from, int offset, int count) {
-    // Clear a pending interrupt, which would close the FileChannel.
-    boolean interrupted = Thread.interrupted();
     try {
-      for (int done = 0; done < count; ) {
-        done +=
-            channel.write(
-                ByteBuffer.wrap(from, offset + done, Math.min(BLOCK_BYTES, count - done)),
-                position + done);
-      }
+      transfer(position, from, offset, count, true);
     } catch (IOException e) {
       throw new UncheckedIOException(
           String.format(
@@ -102,18 +95,13 @@ final class ActivationSpillFile implements AutoCloseable {
               position,
               e),
           e);
-    } finally {
-      restoreInterrupt(interrupted);
     }
   }
 
   /** Reads bytes that were written. */
   void read(long position, byte[] to, int offset, int count) {
-    boolean interrupted = Thread.interrupted();
     try {
-      for (int done = 0; done < count; done += BLOCK_BYTES) {
-        readBlock(position + done, to, offset + done, Math.min(BLOCK_BYTES, count - done));
-      }
+      transfer(position, to, offset, count, false);
     } catch (IOException e) {
       throw new UncheckedIOException(
           String.format(
@@ -122,21 +110,27 @@ final class ActivationSpillFile implements AutoCloseable {
               folder,
               e),
           e);
+    }
+  }
+
+  private void transfer(long position, byte[] array, int offset, int count, boolean writing)
+      throws IOException {
+    // Clear a pending interrupt, which would close the FileChannel.
+    boolean interrupted = Thread.interrupted();
+    try {
+      for (int done = 0; done < count; ) {
+        ByteBuffer block =
+            ByteBuffer.wrap(array, offset + done, Math.min(BLOCK_BYTES, count - done));
+        int moved =
+            writing ? channel.write(block, position + done) : channel.read(block, position + done);
+        if (moved < 0) {
+          throw new EOFException("the file has shrunk");
+        }
+        done += moved;
+      }
     } finally {
-      restoreInterrupt(interrupted);
-    }
-  }
-
-  private static void restoreInterrupt(boolean interrupted) {
-    if (interrupted) {
-      Thread.currentThread().interrupt();
-    }
-  }
-
-  private void readBlock(long position, byte[] to, int offset, int count) throws IOException {
-    for (ByteBuffer rest = ByteBuffer.wrap(to, offset, count); rest.hasRemaining(); ) {
-      if (channel.read(rest, position + rest.position() - offset) < 0) {
-        throw new EOFException("the file has shrunk");
+      if (interrupted) {
+        Thread.currentThread().interrupt();
       }
     }
   }
@@ -153,8 +147,8 @@ final class ActivationSpillFile implements AutoCloseable {
               for (long done = 0;
                   done < ranges[i + 1] && !prefetcher.isShutdown();
                   done += BLOCK_BYTES) {
-                readBlock(
-                    ranges[i] + done, sink, 0, (int) Math.min(BLOCK_BYTES, ranges[i + 1] - done));
+                int count = (int) Math.min(BLOCK_BYTES, ranges[i + 1] - done);
+                transfer(ranges[i] + done, sink, 0, count, false);
               }
             }
           } catch (IOException e) {

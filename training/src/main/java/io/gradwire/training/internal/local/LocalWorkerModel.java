@@ -59,7 +59,7 @@ record LocalWorkerModel(
 
   @Override
   public boolean isLoopBehind() {
-    return model.programEpochs().isBehind(model.epoch());
+    return model.isProgramBehind();
   }
 
   @Override

@@ -37,9 +37,16 @@ public final class ModelState implements GroupCheckpointer.LineageStore, AutoClo
   private final ReplicaOptions options;
   private final GradientAccumulator accumulator;
   private final HyperparameterTracker hyperparameterTracker;
-  private final ProgramEpochCounter programEpochs;
+
   private long step;
   private volatile long epoch;
+
+  /**
+   * The epochs of the program's own loop, which are behind if this worker joined after the first.
+   */
+  private volatile long programEpochs;
+
+  private volatile boolean programReadsCounts;
 
   /**
    * The batches since the last update. The framework has applied its weight constraints after each.
@@ -70,7 +77,7 @@ public final class ModelState implements GroupCheckpointer.LineageStore, AutoClo
     hyperparameterTracker = new HyperparameterTracker(adapter);
     step = adapter.stepCount();
     epoch = adapter.epochCount().orElse(0);
-    programEpochs = new ProgramEpochCounter(epoch);
+    programEpochs = epoch;
     kernels = worker.settings().kernels().open();
     accumulator = new GradientAccumulator(kernels);
   }
@@ -92,12 +99,18 @@ public final class ModelState implements GroupCheckpointer.LineageStore, AutoClo
     return accumulator;
   }
 
-  public ModelEntries entries() {
-    return new ModelEntries(this);
+  public ModelStateSerializer entries() {
+    return new ModelStateSerializer(this);
   }
 
-  public ProgramEpochCounter programEpochs() {
-    return programEpochs;
+  /** Records that the program has read the step or epoch, so its loop may be following those. */
+  public void markCountsRead() {
+    programReadsCounts = true;
+  }
+
+  /** Whether the program's loop is behind the group's epoch, and has never read the counts. */
+  public boolean isProgramBehind() {
+    return !programReadsCounts && programEpochs < epoch;
   }
 
   public long step() {
@@ -220,7 +233,7 @@ public final class ModelState implements GroupCheckpointer.LineageStore, AutoClo
       adapter.setCounts(step, counted.getAsLong() + 1);
     }
     if (!alsoInModel) {
-      programEpochs.increment();
+      programEpochs++;
     }
   }
 

@@ -105,7 +105,7 @@ public final class DefaultReplica implements ReplicaDriver {
     if (!closed) {
       strategy.adoptGroupState();
     }
-    model.programEpochs().markGroupCountsRead();
+    model.markCountsRead();
   }
 
   @Override

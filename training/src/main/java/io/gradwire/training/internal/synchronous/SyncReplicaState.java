@@ -82,7 +82,7 @@ public class SyncReplicaState implements ReplicatedState {
 
   @Override
   public boolean hasMissedEpochs() {
-    return model.programEpochs().isBehind(model.epoch());
+    return model.isProgramBehind();
   }
 
   @Override

@@ -12,7 +12,7 @@ import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
 /** Writes a model to the entries of a checkpoint, and reads it back. */
-public final class ModelEntries {
+public final class ModelStateSerializer {
   private static final String WEIGHTS = "model/weights/";
   private static final String OPTIMIZER = "model/optimizer";
   private static final String ORDER = "model/order";
@@ -22,7 +22,7 @@ public final class ModelEntries {
   private final ModelState model;
   private final ModelAdapter adapter;
 
-  ModelEntries(ModelState model) {
+  ModelStateSerializer(ModelState model) {
     this.model = model;
     adapter = model.adapter();
   }
