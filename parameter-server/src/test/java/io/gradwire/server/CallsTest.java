@@ -111,6 +111,19 @@ class CallsTest {
   }
 
   @Test
+  void openingByNameFetchesALayoutThatTakesSeveralMessages() {
+    Layout.Builder parts = Layout.builder();
+    for (int part = 0; part < 3000; part++) {
+      parts.add("p".repeat(100) + part, 1);
+    }
+    Layout layout = parts.build();
+    try (LoopbackCluster cluster = new LoopbackCluster(2)) {
+      cluster.client(0).init("t", layout, SUM);
+      assertThat(cluster.client(1).open("t").layout()).isEqualTo(layout);
+    }
+  }
+
+  @Test
   void concurrentInitsUseOneClientsValuesOnEveryServer() {
     ExecutorService threads = Executors.newCachedThreadPool();
     try (LoopbackCluster cluster = new LoopbackCluster(3)) {

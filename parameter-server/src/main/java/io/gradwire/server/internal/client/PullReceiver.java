@@ -208,7 +208,10 @@ final class PullReceiver {
     return summaries.values().stream().findAny().map(RoundSummary::decode);
   }
 
-  @Nullable Frame takeBlob() {
+  Frame takeBlob() {
+    if (blob == null) {
+      throw new MalformedMessageException("sent no blob");
+    }
     Frame taken = blob;
     blob = null;
     return taken;

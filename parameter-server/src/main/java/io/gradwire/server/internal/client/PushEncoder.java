@@ -32,7 +32,7 @@ import org.jspecify.annotations.Nullable;
  */
 public final class PushEncoder {
   private static final String SERVERS = "pushes/servers";
-  private static final String STEPS = "pushes/steps";
+  public static final String STEPS = "pushes/steps";
   private static final String WEIGHTS = "pushes/weights";
 
   private final TensorDescriptor descriptor;
@@ -173,22 +173,17 @@ public final class PushEncoder {
   }
 
   /** Whether a checkpoint holds residuals that were saved with the same number of servers. */
-  public boolean hasMatchingResiduals(CheckpointEntryReader in) {
+  public boolean hasResidualsIn(CheckpointEntryReader in) {
     return in.has(SERVERS) && in.number(SERVERS) == codecs.size();
   }
 
   /** Throws a {@link CheckpointException} unless {@link #addSavedResiduals} would work. */
-  public void requireFit(CheckpointEntryReader in) {
+  public void requireCompatible(CheckpointEntryReader in) {
     IntStream.range(0, codecs.size())
         .forEach(i -> codecs.get(i).requireCompatible(in.withPrefix(prefix(i))));
     if (in.number(STEPS) < 0 || RecentWeights.decode(in.bytes(WEIGHTS)).isEmpty()) {
       throw in.error("its push count or its saved weights are invalid; restore another checkpoint");
     }
-  }
-
-  /** Returns the step count in a checkpoint that has passed {@link #requireFit}. */
-  public static long readSteps(CheckpointEntryReader in) {
-    return in.number(STEPS);
   }
 
   /**

@@ -7,6 +7,7 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.CorruptFrameException;
+import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.wire.ChunkReader;
@@ -151,6 +152,10 @@ final class ServerLink {
 
   CompletableFuture<Outcome> send(ClientRequest next) {
     return send(next::toMessage);
+  }
+
+  CompletableFuture<Outcome> send(ClientRequest next, Frame body) {
+    return send(() -> next.toMessage(body));
   }
 
   /** Sends a request. The supplier is called again for each resend. */

@@ -10,6 +10,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Function;
+import java.util.function.IntPredicate;
 import java.util.function.ToLongFunction;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
@@ -52,6 +53,10 @@ final class ServerLinks {
     List<CompletableFuture<T>> started = links.stream().map(start).toList();
     return CompletableFuture.allOf(started.toArray(new CompletableFuture<?>[0]))
         .thenApply(unused -> started.stream().map(CompletableFuture::join).toList());
+  }
+
+  List<ServerLink> matching(IntPredicate index) {
+    return all.stream().filter(link -> index.test(link.index)).toList();
   }
 
   long sum(ToLongFunction<ServerLink> count) {

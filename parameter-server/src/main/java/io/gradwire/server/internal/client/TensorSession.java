@@ -19,10 +19,13 @@ import io.gradwire.server.internal.wire.RoundSummary;
 import io.gradwire.server.internal.wire.ServerReply.Answer;
 import io.gradwire.server.internal.wire.ServerReply.Status;
 import java.util.List;
+import java.util.Map;
 import java.util.SortedMap;
 import java.util.TreeMap;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Function;
+import java.util.function.IntFunction;
+import java.util.function.IntPredicate;
 import java.util.function.LongSupplier;
 import java.util.function.Supplier;
 import java.util.function.ToLongFunction;
@@ -343,7 +346,7 @@ public final class TensorSession {
 
   /** Stores a blob on the first server; see {@link ClientRequest.PutBlob}. */
   public CompletableFuture<?> putBlob(long version, boolean snapshot, Frame blob) {
-    return links.first.send(() -> new ClientRequest.PutBlob(version, snapshot).toMessage(blob));
+    return links.first.send(new ClientRequest.PutBlob(version, snapshot), blob);
   }
 
   /** The result of a {@link ClientRequest.GetBlob}. It has bytes only if its status is OK. */
@@ -357,6 +360,23 @@ public final class TensorSession {
               Frame bytes = outcome.hasStatus(Status.OK) ? link.receiver().takeBlob() : null;
               return new Blob(outcome.answer().status(), outcome.answer().version(), bytes);
             });
+  }
+
+  /** Fetches the residuals of some servers' pull codecs, by server index. */
+  public CompletableFuture<Map<Integer, Frame>> fetchResiduals(IntPredicate servers) {
+    List<ServerLink> chosen = links.matching(servers);
+    Map<Integer, Frame> residuals = new TreeMap<>();
+    return onEach(chosen, link -> link.send(new ClientRequest.SaveResidual()))
+        .thenApply(
+            unused -> {
+              chosen.forEach(link -> residuals.put(link.index, link.receiver().takeBlob()));
+              return residuals;
+            });
+  }
+
+  public CompletableFuture<?> restoreResiduals(IntPredicate servers, IntFunction<Frame> residual) {
+    ClientRequest request = new ClientRequest.RestoreResidual(clock);
+    return onEach(links.matching(servers), link -> link.send(request, residual.apply(link.index)));
   }
 
   /** Sends queued output. Call it after delivering network events. */

@@ -8,26 +8,17 @@ import java.util.List;
 /**
  * The contiguous range of a tensor's elements that one server holds, with views of its kinds of
  * parts.
+ *
+ * @param start the range's offset in the whole tensor
  */
-public final class ShardRange {
+public record ShardRange(
+    long start,
+    Layout layout,
+    PartView nonFrozen,
+    PartView frozen,
+    PartView gradients,
+    PartView statistics) {
   private static final long MIN_DELTA_LOG_BYTES = 1 << 20;
-
-  private final long start;
-  private final Layout layout;
-  private final PartView nonFrozen;
-  private final PartView frozen;
-  private final PartView gradients;
-  private final PartView statistics;
-
-  private ShardRange(long start, Layout layout) {
-    this.start = start;
-    this.layout = layout;
-    nonFrozen =
-        PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC);
-    frozen = PartView.of(layout, Layout.Kind.FROZEN);
-    gradients = PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE);
-    statistics = PartView.of(layout, Layout.Kind.STATISTIC);
-  }
 
   /**
    * Returns the range of server {@code index} of {@code count}. Servers get equal numbers of
@@ -42,7 +33,14 @@ public final class ShardRange {
       long inside = Math.min(to, part.offset() + part.length()) - Math.max(from, part.offset());
       parts.add(part.name(), part.kind(), Math.max(0, inside));
     }
-    return new ShardRange(from, parts.build());
+    Layout layout = parts.build();
+    return new ShardRange(
+        from,
+        layout,
+        PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC),
+        PartView.of(layout, Layout.Kind.FROZEN),
+        PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE),
+        PartView.of(layout, Layout.Kind.STATISTIC));
   }
 
   private static long boundary(Layout whole, int index, int count) {
@@ -62,10 +60,6 @@ public final class ShardRange {
     return whole.length();
   }
 
-  public Layout layout() {
-    return layout;
-  }
-
   public long length() {
     return layout.length();
   }
@@ -78,18 +72,6 @@ public final class ShardRange {
   /** Returns a view of this range within the whole tensor. */
   public Tensor in(Tensor whole) {
     return whole.slice(start, length());
-  }
-
-  public PartView nonFrozen() {
-    return nonFrozen;
-  }
-
-  public PartView gradients() {
-    return gradients;
-  }
-
-  public PartView statistics() {
-    return statistics;
   }
 
   /**

@@ -5,7 +5,6 @@ import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.settings.ServerSettings;
 import io.gradwire.server.internal.config.ShardRange;
 import io.gradwire.server.internal.config.TensorDescriptor;
-import java.util.Locale;
 
 /**
  * Identifies one server's range of one tensor.
@@ -49,11 +48,8 @@ public record ShardIdentity(
   static ShardIdentity read(CheckpointEntryReader in) {
     if (in.number("title/format") != FORMAT) {
       throw in.error(
-          String.format(
-              Locale.ROOT,
-              "it has the server's format %d, and this gradwire reads format %d; upgrade gradwire",
-              in.number("title/format"),
-              FORMAT));
+          "it has the server's format %d, and this gradwire reads format %d; upgrade gradwire",
+          in.number("title/format"), FORMAT);
     }
     long index = in.number("title/index");
     long count = in.number("title/count");

@@ -35,22 +35,18 @@ import org.jspecify.annotations.Nullable;
  * the resulting change of the weights, and continues from the weights that the servers return.
  */
 final class AsyncStrategy implements SyncStrategy {
-
   private static final UpdateRuleSpec SUBTRACT = UpdateRuleSpec.parse("sgd:rate=1");
 
   /** A try fails only if a joiner has pushed meanwhile, and the next try waits for that joiner. */
   private static final int MAX_SYNC_TRIES = 64;
 
   private final ModelAdapter adapter;
-
   private final Kernels kernels;
-
   private final ModelState model;
-  private final ServerReplicaGroup serverModel;
+  private final ServerReplicaGroup group;
   private final GroupCheckpointer checkpointer;
   private final ServerLineageStore lineage;
   private final HyperparameterRelay settings;
-
   private final int worldSize;
 
   /** The weights as last pulled. During a push it holds their difference from the new weights. */
@@ -71,27 +67,26 @@ final class AsyncStrategy implements SyncStrategy {
     worldSize = worker.settings().size();
     kernels.useDeviceOf(adapter.weights());
     pulledWeights = kernels.allocate(adapter.layout().length());
-    serverModel =
+    group =
         new ServerReplicaGroup(
             worker, model, model.options().compression(), SUBTRACT, adapter.weights());
     try {
-      joining = !serverModel.awaitInitialMembers();
-      serverModel.setInitialMembersOnly(!joining);
-      settings = new HyperparameterRelay(serverModel.tensor(), model, joining, worldSize > 1);
+      joining = !group.awaitInitialMembers();
+      group.setInitialMembersOnly(!joining);
+      settings = new HyperparameterRelay(group.tensor(), model, joining, worldSize > 1);
       settings.fetchIfMissing();
       pull();
     } catch (RuntimeException | Error e) {
-      serverModel.close();
+      group.close();
       throw e;
     }
-    lineage = serverModel.lineageStore(model.lineage(), this::areServersAhead);
+    lineage = group.lineageStore(model.lineage(), this::areServersAhead);
     ReplicaCheckpoint.Residuals residuals =
-        serverModel.residuals(() -> true, steps -> resetServers());
+        new ServerTrainingResiduals(group, () -> true, steps -> resetServers());
     checkpointer =
         new GroupCheckpointer(
-            serverModel,
-            new ReplicaCheckpoint(
-                serverModel, model, residuals, ReplicaCheckpoint.Commonality.NONE),
+            group,
+            new ReplicaCheckpoint(group, model, residuals, ReplicaCheckpoint.Commonality.NONE),
             lineage);
   }
 
@@ -114,7 +109,7 @@ final class AsyncStrategy implements SyncStrategy {
 
   private void pull() {
     adoptPulledWeights(
-        serverModel.tensor().call("pull", session -> session.pull(pulledWeights)).updates());
+        group.tensor().call("pull", session -> session.pull(pulledWeights)).updates());
   }
 
   private void adoptPulledWeights(long updates) {
@@ -141,7 +136,7 @@ final class AsyncStrategy implements SyncStrategy {
     // A non-finite or huge gradient bypasses the optimizer and is pushed as it is. The servers
     // leave it out, and report that in the result.
     if (model.isGradientWithin(SUBTRACT.maxPushed())) {
-      model.apply(SyntheticRound.ofLocalStep(serverModel.rank(), examples));
+      model.apply(SyntheticRound.ofLocalStep(group.rank(), examples));
       kernels.sum(
           List.of(pulledWeights, adapter.weights()), SumCoefficients.firstPlus(-1), pulledWeights);
       update = pulledWeights;
@@ -151,13 +146,11 @@ final class AsyncStrategy implements SyncStrategy {
     PushMetadata metadata =
         new PushMetadata(false, PushMetadata.NONE.signature(), settings.nextNote());
     PushOutcome outcome =
-        serverModel
-            .tensor()
-            .push(new PushArguments(update, examples, 1, metadata, pulledWeights, true));
+        group.tensor().push(new PushArguments(update, examples, 1, metadata, pulledWeights, true));
     settings.pushed(outcome.snapshotRequest());
     lastRound = outcome;
     joining = false;
-    serverModel.setInitialMembersOnly(false);
+    group.setInitialMembersOnly(false);
     adoptPulledWeights(outcome.updates());
     model.clearGradient();
   }
@@ -178,12 +171,12 @@ final class AsyncStrategy implements SyncStrategy {
   }
 
   private void pullUntilAllAgree() {
-    serverModel.setInitialMembersOnly(false);
+    group.setInitialMembersOnly(false);
     for (int tries = 0; tries < MAX_SYNC_TRIES; tries++) {
       adapter.refresh();
       byte[] own = ByteBuffer.allocate(Long.BYTES).putLong(model.checksum()).array();
-      PushOutcome result = serverModel.barrier(CallSignature.of("sync"), own);
-      if (serverModel.tookPartIn(result)) {
+      PushOutcome result = group.barrier(CallSignature.of("sync"), own);
+      if (group.tookPartIn(result)) {
         joining = false;
         if (tries > 0
             && result.notes().values().stream().allMatch(message -> Arrays.equals(message, own))) {
@@ -207,14 +200,12 @@ final class AsyncStrategy implements SyncStrategy {
 
   @Override
   public void save(Path folder) {
-
     pull();
     checkpointer.save(folder, model.step());
   }
 
   @Override
   public boolean load(Path folder, boolean resumes) {
-
     boolean found = true;
     try {
       if (joining) {
@@ -222,13 +213,13 @@ final class AsyncStrategy implements SyncStrategy {
             folder,
             resumes,
             model.step(),
-            (reason, step) -> serverModel.stopGroup(step * worldSize, reason));
+            (reason, step) -> group.stopGroup(step * worldSize, reason));
       } else {
         serverStepToKeep = resumes ? gatherServerStep() : 0;
         found = checkpointer.load(folder, resumes);
         if (found && areServersAhead()) {
           // The servers' newer weights already include the restored residuals.
-          serverModel.withEncoder(encoder -> encoder.restart(serverStepToKeep));
+          group.withEncoder(encoder -> encoder.restart(serverStepToKeep));
         }
       }
     } catch (ServerReplicaGroup.NotAMemberException e) {
@@ -249,7 +240,7 @@ final class AsyncStrategy implements SyncStrategy {
    */
   private long gatherServerStep() {
     byte[] own = ByteBuffer.allocate(Long.BYTES).putLong(model.step()).array();
-    return serverModel.gather(CallSignature.of("restore"), own).values().stream()
+    return group.gather(CallSignature.of("restore"), own).values().stream()
         .mapToLong(message -> ByteBuffer.wrap(Arrays.copyOf(message, Long.BYTES)).getLong())
         .max()
         .orElse(0);
@@ -262,7 +253,7 @@ final class AsyncStrategy implements SyncStrategy {
 
   private void resetServers() {
     if (!areServersAhead()) {
-      serverModel.reset(adapter.weights(), model.step() * worldSize);
+      group.reset(adapter.weights(), model.step() * worldSize);
     }
   }
 
@@ -271,6 +262,6 @@ final class AsyncStrategy implements SyncStrategy {
     model.setLineage(lineage.last());
     checkpointer.close();
     lineage.close();
-    serverModel.close();
+    group.close();
   }
 }

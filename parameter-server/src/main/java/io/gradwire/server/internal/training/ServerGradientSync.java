@@ -36,7 +36,6 @@ import org.slf4j.LoggerFactory;
  * every rank runs the full optimizer.
  */
 final class ServerGradientSync extends SynchronousStrategy {
-
   private static final Logger LOG = LoggerFactory.getLogger(ServerGradientSync.class);
 
   /**
@@ -45,9 +44,8 @@ final class ServerGradientSync extends SynchronousStrategy {
    */
   private static final int MAX_DROPS = 16;
 
-  private final ServerReplicaGroup serverModel;
+  private final ServerReplicaGroup group;
   private final ServerJoinProtocol serverJoin;
-
   private final GroupCheckpointer checkpointer;
   private final int minMembers;
   private final boolean elastic;
@@ -64,18 +62,18 @@ final class ServerGradientSync extends SynchronousStrategy {
     Compression compression = model.options().compression();
     minMembers = workerContext.settings().minMembers();
     elastic = workerContext.settings().isElastic();
-    serverModel =
+    group =
         new ServerReplicaGroup(
             workerContext, model, compression, UpdateRuleSpec.parse("mean"), null);
-    serverJoin = new ServerJoinProtocol(serverModel, model, compression.name().equals("none"));
+    serverJoin = new ServerJoinProtocol(group, model, compression.name().equals("none"));
     ReplicaCheckpoint.Residuals residuals =
-        serverModel.residuals(
-            () -> serverModel.tensor().call("save", TensorSession::isAwaited), this::restart);
+        new ServerTrainingResiduals(
+            group, () -> group.tensor().call("save", TensorSession::isAwaited), this::restart);
     checkpointer =
         new GroupCheckpointer(
-            serverModel,
+            group,
             new ReplicaCheckpoint(
-                serverModel, model, residuals, ReplicaCheckpoint.Commonality.SAME_STATE),
+                group, model, residuals, ReplicaCheckpoint.Commonality.SAME_STATE),
             model);
   }
 
@@ -84,22 +82,21 @@ final class ServerGradientSync extends SynchronousStrategy {
     boolean started = false;
     while (!started) {
       started =
-          (serverModel.awaitInitialMembers() && asMember(this::startAsInitialMember).isPresent())
+          (group.awaitInitialMembers() && asMember(this::startAsInitialMember).isPresent())
               || serverJoin.fetchSnapshot();
     }
     if (joining) {
-      LOG.info(
-          "Rank {} has the running group's model as of step {}", serverModel.rank(), model.step());
+      LOG.info("Rank {} has the running group's model as of step {}", group.rank(), model.step());
     }
   }
 
   private boolean startAsInitialMember() {
-    restart(InitialSync.run(serverModel, model, true, 0));
+    restart(InitialSync.run(group, model, true, 0));
     return true;
   }
 
   private void restart(long steps) {
-    serverModel.reset(null, steps);
+    group.reset(null, steps);
     serverJoin.setVersion(PullSpec.NO_VERSION, steps);
   }
 
@@ -123,7 +120,7 @@ final class ServerGradientSync extends SynchronousStrategy {
 
   private void markCaughtUp() {
     serverJoin.setVersion(
-        serverModel.tensor().callLocal("attach", TensorSession::clock), serverJoin.steps());
+        group.tensor().callLocal("attach", TensorSession::clock), serverJoin.steps());
     joining = false;
   }
 
@@ -146,10 +143,10 @@ final class ServerGradientSync extends SynchronousStrategy {
                 Locale.ROOT,
                 "rank %d has missed more rounds than the servers keep, and no other worker is left"
                     + " to give it the model; restart it from a checkpoint",
-                serverModel.rank()));
+                group.rank()));
       }
     }
-    serverModel.withEncoder(encoder -> encoder.restart(serverJoin.steps()));
+    group.withEncoder(encoder -> encoder.restart(serverJoin.steps()));
     lastSentHyperparameters = new byte[0];
     model.beginBatch();
     return serverJoin.version() != before;
@@ -160,19 +157,19 @@ final class ServerGradientSync extends SynchronousStrategy {
    * round.
    */
   private boolean recordResult(PushOutcome outcome) {
-    joining = !serverModel.tookPartIn(outcome);
+    joining = !group.tookPartIn(outcome);
     donorRequest = joining ? ServerReply.SnapshotRequest.NONE : outcome.snapshotRequest();
     if (joining) {
       return false;
     }
     serverJoin.setVersion(outcome.version(), outcome.updates());
-    if (serverModel.members().size() < minMembers) {
+    if (group.members().size() < minMembers) {
       throw new GroupLostException(
           String.format(
               Locale.ROOT,
               "only ranks %s are left at the parameter servers, and GRADWIRE_MIN_MEMBERS is %d;"
                   + " restart the job, or lower that",
-              serverModel.members(),
+              group.members(),
               minMembers));
     }
     return true;
@@ -216,7 +213,7 @@ final class ServerGradientSync extends SynchronousStrategy {
                   changes)
               .encode();
       PushOutcome outcome =
-          serverModel.reduce(
+          group.reduce(
               addOptimizerHash(model.addPosition(CallSignature.of("reduce"))),
               annotation,
               stale ? null : model.gradient(),
@@ -235,13 +232,13 @@ final class ServerGradientSync extends SynchronousStrategy {
                     Locale.ROOT,
                     "rank %d has been dropped by the parameter servers %d times in a row; check its"
                         + " link, or raise their peer timeout",
-                    serverModel.rank(),
+                    group.rank(),
                     drops))
             : new MismatchException(
                 String.format(
                     Locale.ROOT,
                     "rank %d cannot join, since a server %s; run the same program on every rank",
-                    serverModel.rank(),
+                    group.rank(),
                     reason));
       } else if (drops % 4 == 0) {
         serverJoin.invalidate();
@@ -270,7 +267,7 @@ final class ServerGradientSync extends SynchronousStrategy {
       CallSignature joinPoint, UnaryOperator<CallSignature> extraFacts, byte[] message) {
     serverJoin.donate(donorRequest);
     PushOutcome result =
-        serverModel.barrier(
+        group.barrier(
             extraFacts.apply(joinPoint),
             new ReplicaPushNote(ReplicaPushNote.Kind.SYNC, model.position(), message).encode());
     return recordResult(result)
@@ -289,7 +286,7 @@ final class ServerGradientSync extends SynchronousStrategy {
       LOG.warn(
           "Not writing to {}, since rank {} has yet to join or rejoin the group",
           folder,
-          serverModel.rank());
+          group.rank());
     }
   }
 
@@ -297,7 +294,7 @@ final class ServerGradientSync extends SynchronousStrategy {
   public boolean load(Path folder, boolean resumes) {
     if (joining) {
       checkpointer.loadAsJoiner(
-          folder, resumes, model.step(), (reason, step) -> serverModel.stopGroup(step, reason));
+          folder, resumes, model.step(), (reason, step) -> group.stopGroup(step, reason));
       return true;
     }
     return asMember(() -> checkpointer.load(folder, resumes)).orElse(true);
@@ -306,7 +303,7 @@ final class ServerGradientSync extends SynchronousStrategy {
   @Override
   public void close() {
     checkpointer.close();
-    serverModel.close();
+    group.close();
     serverJoin.close();
   }
 }

@@ -4,8 +4,6 @@ import io.gradwire.GradwireException;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
-import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.WorkerContext;
@@ -18,7 +16,6 @@ import io.gradwire.server.internal.client.OpenOptions;
 import io.gradwire.server.internal.client.PushArguments;
 import io.gradwire.server.internal.client.PushEncoder;
 import io.gradwire.server.internal.client.PushOutcome;
-import io.gradwire.server.internal.client.ServerResiduals;
 import io.gradwire.server.internal.client.TensorSession;
 import io.gradwire.server.internal.config.ConsistencyMode;
 import io.gradwire.server.internal.config.ServerCodecs;
@@ -30,17 +27,13 @@ import io.gradwire.server.internal.wire.PushMetadata;
 import io.gradwire.training.internal.agreement.ReplicaGroup;
 import io.gradwire.training.internal.checkpoint.RunLineage;
 import io.gradwire.training.internal.modelstate.ModelState;
-import io.gradwire.training.internal.modelstate.ReplicaCheckpoint;
 import java.nio.ByteBuffer;
-import java.nio.file.Path;
 import java.util.List;
 import java.util.OptionalLong;
 import java.util.SortedMap;
 import java.util.TreeSet;
 import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
-import java.util.function.LongConsumer;
-import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -50,14 +43,7 @@ import org.slf4j.LoggerFactory;
  * through the servers, since the workers that train this way have no links to each other.
  */
 final class ServerReplicaGroup implements ReplicaGroup {
-
   private static final Logger LOG = LoggerFactory.getLogger(ServerReplicaGroup.class);
-
-  /**
-   * Marks residuals that are changes of the weights, which cannot be mixed with residuals of
-   * gradients.
-   */
-  private static final String WEIGHT_DELTAS = "replica/changes";
 
   /** Aborts work that only a member may do, when the servers have dropped this worker. */
   static final class NotAMemberException extends RuntimeException {}
@@ -67,8 +53,7 @@ final class ServerReplicaGroup implements ReplicaGroup {
   private final String name;
   private final WorkerContext workerContext;
   private final int rank;
-  private final boolean pushesWeightDeltas;
-
+  final boolean pushesWeightDeltas;
   private List<Integer> members;
   private long version;
   private boolean initialMembersOnly;
@@ -272,69 +257,6 @@ final class ServerReplicaGroup implements ReplicaGroup {
           work.accept(session.encoder());
           return true;
         });
-  }
-
-  /**
-   * The residuals of this worker's pushes, and under sync its share of the servers' residuals.
-   *
-   * @param mayWrite is checked just before the written file is moved into place
-   * @param onRestart receives the step count from which all members continue
-   */
-  ReplicaCheckpoint.Residuals residuals(BooleanSupplier mayWrite, LongConsumer onRestart) {
-    return new ReplicaCheckpoint.Residuals() {
-      @Override
-      public boolean write(Supplier<CheckpointWriter> writer, Path file) {
-        CheckpointWriter all = writer.get();
-        withEncoder(encoder -> encoder.save(all));
-        if (pushesWeightDeltas) {
-          all.put(WEIGHT_DELTAS, 1);
-        } else {
-          int member = members.indexOf(rank);
-          tensor.call(
-              "save", session -> ServerResiduals.save(session, member, members.size(), all));
-        }
-        try {
-          all.save(
-              file,
-              () -> {
-                if (!mayWrite.getAsBoolean()) {
-                  throw new NotAMemberException();
-                }
-              });
-          return true;
-        } catch (NotAMemberException e) {
-          return false;
-        }
-      }
-
-      @Override
-      public boolean areIn(CheckpointEntryReader in) {
-        return in.has(WEIGHT_DELTAS) == pushesWeightDeltas
-            && tensor.callLocal("restore", session -> session.encoder().hasMatchingResiduals(in));
-      }
-
-      @Override
-      public void requireCompatible(CheckpointEntryReader in) {
-        withEncoder(encoder -> encoder.requireFit(in));
-      }
-
-      @Override
-      public long stepsIn(CheckpointEntryReader in) {
-        return PushEncoder.readSteps(in);
-      }
-
-      @Override
-      public void restart(long steps) {
-        withEncoder(encoder -> encoder.restart(steps));
-        onRestart.accept(steps);
-      }
-
-      @Override
-      public void add(CheckpointEntryReader in, double scale) {
-        withEncoder(encoder -> encoder.addSavedResiduals(in, scale));
-        tensor.call("restore", session -> ServerResiduals.restore(session, in));
-      }
-    };
   }
 
   void close() {
