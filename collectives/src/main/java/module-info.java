@@ -29,12 +29,12 @@ module io.gradwire.collectives {
   exports io.gradwire.internal.snapshot to
       io.gradwire.server,
       io.gradwire.training;
-  exports io.gradwire.internal.watch to
+  exports io.gradwire.internal.telemetry to
       io.gradwire.metrics,
       io.gradwire.server;
   exports io.gradwire.internal.wire to
       io.gradwire.server,
       io.gradwire.training;
 
-  uses io.gradwire.internal.watch.MetricsExporter;
+  uses io.gradwire.internal.telemetry.MetricsExporter;
 }

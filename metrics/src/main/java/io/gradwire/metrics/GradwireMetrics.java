@@ -4,7 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
 import io.gradwire.internal.group.WorkerContext;
-import io.gradwire.internal.watch.GroupTelemetry;
+import io.gradwire.internal.telemetry.GroupTelemetry;
 import io.gradwire.metrics.internal.WorkerMeters;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.Tag;

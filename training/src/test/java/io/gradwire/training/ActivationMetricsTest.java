@@ -4,9 +4,9 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import io.gradwire.Communicator;
 import io.gradwire.internal.group.WorkerContext;
-import io.gradwire.internal.watch.CallEvent;
-import io.gradwire.internal.watch.CallStats;
-import io.gradwire.internal.watch.TelemetryObserver;
+import io.gradwire.internal.telemetry.CallEvent;
+import io.gradwire.internal.telemetry.CallStats;
+import io.gradwire.internal.telemetry.TelemetryObserver;
 import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
 import org.junit.jupiter.api.Test;

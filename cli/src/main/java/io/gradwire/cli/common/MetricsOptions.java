@@ -5,7 +5,7 @@ import io.gradwire.internal.settings.EnvironmentVariables;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.TelemetrySettings;
-import io.gradwire.internal.watch.MetricsExporter;
+import io.gradwire.internal.telemetry.MetricsExporter;
 import io.gradwire.metrics.internal.MetricsServer;
 import io.gradwire.metrics.internal.WorkerMeters;
 import io.micrometer.core.instrument.Tags;

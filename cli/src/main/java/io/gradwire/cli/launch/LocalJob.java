@@ -7,7 +7,7 @@ import io.gradwire.cli.process.OutputReader;
 import io.gradwire.cli.process.ProcessGroup;
 import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
-import io.gradwire.internal.watch.TraceFile;
+import io.gradwire.internal.telemetry.TraceFile;
 import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.List;

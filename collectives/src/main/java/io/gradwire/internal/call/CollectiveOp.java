@@ -4,7 +4,7 @@ import io.gradwire.Round;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.protocol.PendingCall;
-import io.gradwire.internal.watch.CallStats;
+import io.gradwire.internal.telemetry.CallStats;
 import java.util.List;
 import java.util.function.UnaryOperator;
 

@@ -4,7 +4,7 @@ import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.exchange.RoundResult;
-import io.gradwire.internal.watch.CallStats;
+import io.gradwire.internal.telemetry.CallStats;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;

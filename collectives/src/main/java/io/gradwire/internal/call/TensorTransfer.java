@@ -10,7 +10,7 @@ import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.SplitMixRandom;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.protocol.PeerTransfer;
-import io.gradwire.internal.watch.CallStats;
+import io.gradwire.internal.telemetry.CallStats;
 import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Locale;

@@ -13,7 +13,7 @@ import io.gradwire.internal.protocol.GroupProtocol;
 import io.gradwire.internal.protocol.PeerTransfer;
 import io.gradwire.internal.protocol.ProtocolTask;
 import io.gradwire.internal.settings.WorkerSettings;
-import io.gradwire.internal.watch.CallEvent;
+import io.gradwire.internal.telemetry.CallEvent;
 import java.time.Duration;
 import java.util.List;
 import java.util.Optional;

@@ -8,7 +8,7 @@ import io.gradwire.internal.membership.MembershipView;
 import io.gradwire.internal.protocol.GroupProtocol;
 import io.gradwire.internal.protocol.PeerTransfer;
 import io.gradwire.internal.protocol.ProtocolTask;
-import io.gradwire.internal.watch.GroupTelemetry;
+import io.gradwire.internal.telemetry.GroupTelemetry;
 import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.UnitParser;
 import io.gradwire.transport.internal.runner.EventQueue;

@@ -8,8 +8,8 @@ import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.internal.call.CallContext;
 import io.gradwire.internal.settings.WorkerSettings;
-import io.gradwire.internal.watch.GroupTelemetry;
-import io.gradwire.internal.watch.ObserverList;
+import io.gradwire.internal.telemetry.GroupTelemetry;
+import io.gradwire.internal.telemetry.TelemetryDispatcher;
 import io.gradwire.transport.internal.netty.ChannelProvider;
 import io.gradwire.transport.internal.netty.NettyTransport;
 import java.time.Duration;
@@ -42,7 +42,7 @@ public final class ServerOnlyCommunicator extends GroupCollectives implements Co
       WorkerSettings settings,
       CallContext context,
       ChannelProvider channelProvider,
-      ObserverList observers) {
+      TelemetryDispatcher observers) {
     super(null, context, context);
     int rank = settings.rank();
     workerContext =

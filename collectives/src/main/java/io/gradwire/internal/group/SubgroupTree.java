@@ -5,8 +5,8 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.internal.membership.GroupConfig;
 import io.gradwire.internal.protocol.ExpectedJoiners;
 import io.gradwire.internal.settings.WorkerSettings;
-import io.gradwire.internal.watch.GroupTelemetry;
-import io.gradwire.internal.watch.ObserverList;
+import io.gradwire.internal.telemetry.GroupTelemetry;
+import io.gradwire.internal.telemetry.TelemetryDispatcher;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -44,7 +44,7 @@ final class SubgroupTree {
   private @Nullable String closeReason;
 
   /** Creates the root, which stands for the world. */
-  SubgroupTree(WorkerSettings settings, ObserverList observers) {
+  SubgroupTree(WorkerSettings settings, TelemetryDispatcher observers) {
     this(
         new GroupConfig(settings.size(), settings.minMembers()),
         null,

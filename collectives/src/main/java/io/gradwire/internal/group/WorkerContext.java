@@ -4,9 +4,9 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
 import io.gradwire.internal.settings.WorkerSettings;
-import io.gradwire.internal.watch.GroupTelemetry;
-import io.gradwire.internal.watch.ObserverList;
-import io.gradwire.internal.watch.TelemetryObserver;
+import io.gradwire.internal.telemetry.GroupTelemetry;
+import io.gradwire.internal.telemetry.TelemetryDispatcher;
+import io.gradwire.internal.telemetry.TelemetryObserver;
 import io.gradwire.transport.internal.Transport;
 import java.util.HashMap;
 import java.util.LinkedHashSet;
@@ -61,8 +61,8 @@ public final class WorkerContext {
 
   /** Creates the world's communicator with the observers that the settings ask for. */
   static <T extends Communicator> T createObserved(
-      WorkerSettings settings, Function<ObserverList, T> factory) {
-    ObserverList observers = ObserverList.of(settings);
+      WorkerSettings settings, Function<TelemetryDispatcher, T> factory) {
+    TelemetryDispatcher observers = TelemetryDispatcher.of(settings);
     try {
       T world = factory.apply(observers);
       observers.onJoined(

@@ -23,7 +23,7 @@ import org.jspecify.annotations.Nullable;
  * 34 PING      a time, which 35 PONG returns
  * 36 REDIAL    1 when the sender hears nothing, and 0 when it hears again
  * 37 READY
- * 38 UNPAUSE   a stream; see {@link LinkStream}
+ * 38 UNPAUSE   a stream; see {@link LinkStreamState}
  * </pre>
  */
 final class LinkSequencer {
@@ -37,7 +37,7 @@ final class LinkSequencer {
   static final int HEADER_BYTES = 4;
   private static final int COUNT_OFFSET = 2;
 
-  final PerStream<LinkStream> streams = new PerStream<>(stream -> new LinkStream());
+  final PerStream<LinkStreamState> streams = new PerStream<>(stream -> new LinkStreamState());
   private final ProtocolEnvironment environment;
 
   LinkSequencer(ProtocolEnvironment environment) {
@@ -74,7 +74,7 @@ final class LinkSequencer {
 
   /** Takes the peer's acknowledgement from a received message, and sends ours if it is due. */
   void onReceived(Connection connection, StreamId stream, ByteBuf message) {
-    LinkStream linkStream = streams.get(stream);
+    LinkStreamState linkStream = streams.get(stream);
     linkStream.acknowledgeLowBits(message.getUnsignedShortLE(message.readerIndex() + COUNT_OFFSET));
     if (linkStream.onReceived(message.readableBytes())) {
       sendControl(connection, stream, ACK, 0);

@@ -380,6 +380,6 @@ public final class ReliableLink {
     dialPolicy.cancelDials();
     reverseDials.forEach(LinkConnection::drop);
     reverseDials.clear();
-    sequencer.streams.all().forEach(LinkStream::discard);
+    sequencer.streams.all().forEach(LinkStreamState::discard);
   }
 }

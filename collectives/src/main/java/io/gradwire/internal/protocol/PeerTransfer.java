@@ -3,7 +3,7 @@ package io.gradwire.internal.protocol;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.internal.watch.CallStats;
+import io.gradwire.internal.telemetry.CallStats;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Function;

@@ -1,8 +1,8 @@
 package io.gradwire.metrics.internal;
 
 import io.gradwire.internal.settings.HostPort;
-import io.gradwire.internal.watch.MetricsExporter;
-import io.gradwire.internal.watch.TelemetryObserver;
+import io.gradwire.internal.telemetry.MetricsExporter;
+import io.gradwire.internal.telemetry.TelemetryObserver;
 import io.micrometer.core.instrument.Tags;
 import java.util.function.Supplier;
 

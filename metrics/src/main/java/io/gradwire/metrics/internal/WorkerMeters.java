@@ -1,8 +1,8 @@
 package io.gradwire.metrics.internal;
 
-import io.gradwire.internal.watch.CallEvent;
-import io.gradwire.internal.watch.CallStats;
-import io.gradwire.internal.watch.TelemetryObserver;
+import io.gradwire.internal.telemetry.CallEvent;
+import io.gradwire.internal.telemetry.CallStats;
+import io.gradwire.internal.telemetry.TelemetryObserver;
 import io.micrometer.core.instrument.Counter;
 import io.micrometer.core.instrument.FunctionCounter;
 import io.micrometer.core.instrument.Gauge;

@@ -1,4 +1,4 @@
-package io.gradwire.internal.watch;
+package io.gradwire.internal.telemetry;
 
 /**
  * A finished call, as reported to an {@link TelemetryObserver}. Times are from {@link

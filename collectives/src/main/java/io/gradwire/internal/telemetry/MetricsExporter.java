@@ -1,4 +1,4 @@
-package io.gradwire.internal.watch;
+package io.gradwire.internal.telemetry;
 
 import io.gradwire.internal.settings.HostPort;
 import java.util.function.Supplier;

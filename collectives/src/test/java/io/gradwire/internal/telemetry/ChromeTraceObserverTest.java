@@ -1,4 +1,4 @@
-package io.gradwire.internal.watch;
+package io.gradwire.internal.telemetry;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;

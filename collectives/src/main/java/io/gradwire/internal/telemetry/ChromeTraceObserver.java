@@ -1,4 +1,4 @@
-package io.gradwire.internal.watch;
+package io.gradwire.internal.telemetry;
 
 import java.time.Instant;
 import java.time.temporal.ChronoUnit;

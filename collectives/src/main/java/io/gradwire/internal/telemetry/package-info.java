@@ -3,6 +3,6 @@
  * changes a result or a byte on the wire. This package may use {@code settings} and the transport.
  */
 @NullMarked
-package io.gradwire.internal.watch;
+package io.gradwire.internal.telemetry;
 
 import org.jspecify.annotations.NullMarked;

@@ -1,4 +1,4 @@
-package io.gradwire.internal.watch;
+package io.gradwire.internal.telemetry;
 
 import static java.nio.charset.StandardCharsets.US_ASCII;
 import static java.nio.file.StandardOpenOption.APPEND;

@@ -1,4 +1,4 @@
-package io.gradwire.internal.watch;
+package io.gradwire.internal.telemetry;
 
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.settings.WorkerSettings;
@@ -16,8 +16,8 @@ import org.slf4j.LoggerFactory;
  * The {@link TelemetryObserver}s of one worker. It remembers the join and the current view, in
  * order to replay them to an observer that is added later. Any thread may use it.
  */
-public final class ObserverList {
-  private static final Logger LOG = LoggerFactory.getLogger(ObserverList.class);
+public final class TelemetryDispatcher {
+  private static final Logger LOG = LoggerFactory.getLogger(TelemetryDispatcher.class);
   private static final MetricsExporter.Health JOINING = new MetricsExporter.Health(true, "joining");
 
   /** The observers that have been notified of the join, and so receive events. */
@@ -30,14 +30,14 @@ public final class ObserverList {
   private int view;
   private List<Integer> members = List.of();
 
-  private ObserverList() {}
+  private TelemetryDispatcher() {}
 
   /**
    * Starts the metrics server and the trace if the settings ask for them. This happens before the
    * worker joins, so that a bad setting fails at once.
    */
-  public static ObserverList of(WorkerSettings settings) {
-    ObserverList observers = new ObserverList();
+  public static TelemetryDispatcher of(WorkerSettings settings) {
+    TelemetryDispatcher observers = new TelemetryDispatcher();
     HostPort metrics = settings.telemetry().metrics();
     Path trace = settings.telemetry().trace();
     try {

@@ -1,4 +1,4 @@
-package io.gradwire.internal.watch;
+package io.gradwire.internal.telemetry;
 
 import java.util.List;
 import java.util.function.DoubleSupplier;
@@ -15,16 +15,16 @@ public final class GroupTelemetry {
   /** The time between two measurements of a residual is at least this many times what one takes. */
   private static final int RESIDUAL_PAUSE_FACTOR = 200;
 
-  private final ObserverList observers;
+  private final TelemetryDispatcher observers;
   private final String group;
   private final IntUnaryOperator worldRank;
 
   /** Creates the telemetry of the world group. */
-  public GroupTelemetry(ObserverList observers) {
+  public GroupTelemetry(TelemetryDispatcher observers) {
     this(observers, "", rank -> rank);
   }
 
-  private GroupTelemetry(ObserverList observers, String group, IntUnaryOperator worldRank) {
+  private GroupTelemetry(TelemetryDispatcher observers, String group, IntUnaryOperator worldRank) {
     this.observers = observers;
     this.group = group;
     this.worldRank = worldRank;
@@ -35,7 +35,7 @@ public final class GroupTelemetry {
     return new GroupTelemetry(observers, path, rank -> worldRank.applyAsInt(ranks.get(rank)));
   }
 
-  public ObserverList observers() {
+  public TelemetryDispatcher observers() {
     return observers;
   }
 

@@ -14,7 +14,7 @@ import java.util.Queue;
  * from an earlier connection pauses the peer's stream until it has consumed them all. Otherwise
  * every redial would add a window to its memory.
  */
-final class LinkStream {
+final class LinkStreamState {
   private static final int LOW_BITS = 0xffff;
   private static final int ACK_AFTER_MESSAGES = 64;
   private static final int ACK_AFTER_BYTES = 1 << 20;
