@@ -6,7 +6,7 @@ import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.exchange.ChunkRoute;
 import io.gradwire.internal.exchange.GroupTopology;
 import io.gradwire.internal.exchange.RoundResult;
-import io.gradwire.internal.exchange.SerializedResult;
+import io.gradwire.internal.exchange.SerializedRoundResult;
 import java.util.List;
 
 /**
@@ -42,7 +42,8 @@ public final class AllGather extends StatelessCollective {
   long maxResultBytes() {
     long length = outputs.tensors.stream().mapToLong(Tensor::length).sum();
     long slack = outputs.count() * chunkReducer.maxBytes(chunkReducer.codec.blockLength());
-    return SerializedResult.maxBytes(outputs.count(), chunkReducer.maxBytes(length) + slack, 1);
+    return SerializedRoundResult.maxBytes(
+        outputs.count(), chunkReducer.maxBytes(length) + slack, 1);
   }
 
   @Override

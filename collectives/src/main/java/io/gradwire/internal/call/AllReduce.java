@@ -16,7 +16,7 @@ import io.gradwire.internal.exchange.RoundBufferPool;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.exchange.RoundExchange;
 import io.gradwire.internal.exchange.RoundResult;
-import io.gradwire.internal.exchange.SerializedResult;
+import io.gradwire.internal.exchange.SerializedRoundResult;
 import java.util.List;
 import java.util.stream.IntStream;
 
@@ -47,7 +47,7 @@ public sealed class AllReduce extends StatelessCollective implements DenseExchan
 
   @Override
   long maxResultBytes() {
-    return SerializedResult.maxBytes(
+    return SerializedRoundResult.maxBytes(
         chunkLayout.count(),
         chunkLayout.count()
             * chunkReducer.maxBytes(

@@ -26,7 +26,7 @@ import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.RoundRunner;
 import io.gradwire.internal.exchange.RoutedChunkExchange;
-import io.gradwire.internal.exchange.SerializedResult;
+import io.gradwire.internal.exchange.SerializedRoundResult;
 import java.util.List;
 import java.util.Locale;
 import java.util.SortedMap;
@@ -301,7 +301,7 @@ class GradientRound extends CollectiveOp implements ExchangePayload, DenseExchan
     if (result.format() == RoundResult.Format.DENSE) {
       timer.timeDecode(() -> result.copyTo(denseTensor(), state.kernels));
     } else if (routedExchange == null) {
-      SerializedResult.deliver(result, this);
+      SerializedRoundResult.deliver(result, this);
     } else {
       routedExchange.complete(result);
     }

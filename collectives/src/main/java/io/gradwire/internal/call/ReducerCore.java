@@ -37,7 +37,7 @@ public final class ReducerCore {
   private final ReducerState state;
   private final NonFiniteCounter nonFiniteCounter = new NonFiniteCounter();
   private @Nullable ReplicatedState model;
-  private SaveVote saveVote = SaveVote.NONE;
+  private @Nullable SaveVote saveVote;
   private volatile long maxBytes;
 
   /**
@@ -167,7 +167,7 @@ public final class ReducerCore {
     return contribution.status() != RoundContribution.Status.STALE;
   }
 
-  private void countSaveVotes(RoundResult result, RoundContribution own) {
+  private static void countSaveVotes(SaveVote vote, RoundResult result, RoundContribution own) {
     int saved = 0;
     int notSaved = 0;
     for (RoundContribution contribution : result.contributions()) {
@@ -177,7 +177,7 @@ public final class ReducerCore {
       }
     }
     // Invariant: a member whose save failed does not count as having saved.
-    saveVote.onVotesCounted(saved, notSaved);
+    vote.onVotesCounted(saved, notSaved);
   }
 
   private final class StepRound extends GradientRound {
@@ -195,7 +195,7 @@ public final class ReducerCore {
 
     @Override
     RoundContribution announcedContribution() {
-      return saveVote.castVote() && isCurrent(contribution)
+      return saveVote != null && saveVote.castVote() && isCurrent(contribution)
           ? contribution.withSavedFlag()
           : contribution;
     }
@@ -209,7 +209,9 @@ public final class ReducerCore {
           .anyMatch(each -> each.status() != RoundContribution.Status.NO_WEIGHT)) {
         state.recordStep(contribution, weight);
       }
-      countSaveVotes(result, contribution);
+      if (saveVote != null) {
+        countSaveVotes(saveVote, result, contribution);
+      }
       nextGradientStale = false;
       staleWeightGuard.onReduced(name);
     }

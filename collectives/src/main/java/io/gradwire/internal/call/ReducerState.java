@@ -18,7 +18,7 @@ import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.exchange.RoundInput;
-import io.gradwire.internal.exchange.SerializedResult;
+import io.gradwire.internal.exchange.SerializedRoundResult;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.SpooledFrame;
@@ -86,7 +86,7 @@ public final class ReducerState {
   private final Queue<ResidualHandover> residualHandovers = new ConcurrentLinkedQueue<>();
 
   private long rounds;
-  private RecentWeights recentWeights = RecentWeights.NONE;
+  private RecentBatchWeights recentWeights = RecentBatchWeights.NONE;
   private long steps;
 
   /** Names the restored file in the error for ranks that are at different steps. */
@@ -113,13 +113,13 @@ public final class ReducerState {
     specText = spec.text();
     codec = nextCodec;
 
-    defersGradient = RecentWeights.defersGradient(spec);
+    defersGradient = RecentBatchWeights.defersGradient(spec);
     long addendBytes = codec.chunks().stream().mapToLong(chunk -> chunk.maxBytes(0)).sum();
     // N-1 frames are gathered only if they total at most two tensors, or a small fixed allowance.
     maxResultBytes =
         Math.max(
             4 * Float.BYTES * layout.length() + (1 << 20),
-            SerializedResult.maxBytes(codec.chunks().size(), addendBytes, worldSize));
+            SerializedRoundResult.maxBytes(codec.chunks().size(), addendBytes, worldSize));
   }
 
   private int specEpoch() {
@@ -221,13 +221,13 @@ public final class ReducerState {
         .inSpecEpoch(specEpoch());
   }
 
-  /** Returns the factor of this gradient's frame in the mean; see {@link RecentWeights}. */
+  /** Returns the factor of this gradient's frame in the mean; see {@link RecentBatchWeights}. */
   double effectiveWeight(double weight, Tensor gradient) {
     return defersGradient
         ? recentWeights.effectiveWeight(
             weight,
             () ->
-                RecentWeights.isMostlyResidual(
+                RecentBatchWeights.isMostlyResidual(
                     residualSquares(), compressed.view(gradient), kernels))
         : weight;
   }
@@ -281,8 +281,8 @@ public final class ReducerState {
     readRecentWeights(in);
   }
 
-  private static RecentWeights readRecentWeights(CheckpointEntryReader in) {
-    return RecentWeights.decode(in.bytes(WEIGHTS))
+  private static RecentBatchWeights readRecentWeights(CheckpointEntryReader in) {
+    return RecentBatchWeights.decode(in.bytes(WEIGHTS))
         .orElseThrow(
             () ->
                 in.error(
@@ -328,7 +328,7 @@ public final class ReducerState {
         each = residualHandovers.poll()) {
       SpooledFrame.release(each.residuals);
     }
-    recentWeights = RecentWeights.NONE;
+    recentWeights = RecentBatchWeights.NONE;
     steps = groupSteps;
     codec.reset();
   }
@@ -348,7 +348,7 @@ public final class ReducerState {
    * to ours.
    */
   public void addResiduals(CheckpointEntryReader in, double scale) {
-    RecentWeights theirs = readRecentWeights(in);
+    RecentBatchWeights theirs = readRecentWeights(in);
     recentWeights = recentWeights.median() == 0 ? theirs : recentWeights;
     codec.absorb(
         in,

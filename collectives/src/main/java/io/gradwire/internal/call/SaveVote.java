@@ -5,18 +5,6 @@ package io.gradwire.internal.call;
  * Each member votes with one bit in its next round.
  */
 public interface SaveVote {
-  /** For a reducer that is not part of a checkpoint folder. */
-  SaveVote NONE =
-      new SaveVote() {
-        @Override
-        public boolean castVote() {
-          return false;
-        }
-
-        @Override
-        public void onVotesCounted(int saved, int notSaved) {}
-      };
-
   /**
    * Called when a round begins. Returns whether this worker has saved successfully since its last
    * round.

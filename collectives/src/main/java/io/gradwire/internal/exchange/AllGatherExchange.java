@@ -26,6 +26,7 @@ public final class AllGatherExchange extends RoundExchange {
   /** {@code ownFrame} is null if this member has nothing to send. */
   public AllGatherExchange(
       int self, int members, RoundBufferPool pool, @Nullable Frame ownFrame, long maxFrameBytes) {
+    super(RoundResult.Format.FRAMES);
     this.self = self;
     this.pool = pool;
     this.ownFrame = ownFrame;
@@ -59,9 +60,6 @@ public final class AllGatherExchange extends RoundExchange {
       frames[member].copyFrom(requireNonNull(ownFrame));
     }
   }
-
-  @Override
-  void onAllOpened(List<RoundContribution> contributions) {}
 
   @Override
   void receive(int member, DataMessage message) {
@@ -109,15 +107,7 @@ public final class AllGatherExchange extends RoundExchange {
   }
 
   @Override
-  RoundResult.Format resultFormat() {
-    return RoundResult.Format.FRAMES;
-  }
-
-  @Override
   List<Frame> resultParts() {
     return List.<Frame>of(frames);
   }
-
-  @Override
-  void discard() {}
 }

@@ -1,23 +1,32 @@
 package io.gradwire.internal.exchange;
 
 import io.gradwire.internal.wire.LinkProbeHooks;
+import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
 /**
  * Measures the links of one view for {@link DenseExchange}. It keeps this member's sample of one
  * large dense round for the OPEN message of the next, and passes all members' samples to the {@link
- * PartitionBalancer}.
+ * OwnerShareBalancer}.
  */
 final class BandwidthProber {
-  /** An open round that is being measured. */
-  private record MeasuredRound(TensorPartition partition, long bytes, ThroughputMeter meter) {}
+  /** The total bytes of a probe turn that had arrived at a point in time. */
+  private record Arrival(long bytes, long atNs) {}
 
   private final LinkProbeHooks hooks;
   private final int self;
-  private final PartitionBalancer balancer;
+  private final OwnerShareBalancer balancer;
   private BandwidthSample sample = BandwidthSample.NOTHING;
-  private @Nullable MeasuredRound measuredRound;
+
+  // The open round, if it is being measured.
+  private @Nullable TensorPartition measured;
+  private final Map<Integer, List<Arrival>> arrivalsByOwner = new HashMap<>();
+  private long measuredBytes;
+  private long startNs;
+  private long senders;
 
   /** The shares under which the transport learned its pacing rates, or null after a probe. */
   private @Nullable OwnerShares pacedShares;
@@ -27,7 +36,7 @@ final class BandwidthProber {
   BandwidthProber(LinkProbeHooks hooks, int self, int members) {
     this.hooks = hooks;
     this.self = self;
-    balancer = new PartitionBalancer(members);
+    balancer = new OwnerShareBalancer(members);
     pacedShares = balancer.shares();
   }
 
@@ -46,8 +55,8 @@ final class BandwidthProber {
             ? balancer.partition(length, elementBytes)
             : TensorPartition.withoutProbe(balancer.shares());
     if (allMayContribute) {
-      measuredRound =
-          new MeasuredRound(partition, bytes, new ThroughputMeter(hooks, self, partition));
+      measured = partition;
+      measuredBytes = bytes;
     }
     if (partition.isProbe() || !partition.shares().equals(pacedShares)) {
       batchesResults = !partition.isProbe() && partition.shares().isAboveAverage(self);
@@ -68,14 +77,17 @@ final class BandwidthProber {
 
   /** Returns the sample to append to this member's OPEN message, or null. */
   @Nullable BandwidthSample sample() {
-    return measuredRound != null && hooks.measuresLinks() ? sample : null;
+    return measured != null && hooks.measuresLinks() ? sample : null;
   }
 
-  /** Called when every member has opened the round, with the samples that they sent. */
+  /**
+   * Starts the clock. Every member has opened the round, so any further delay is due to the links.
+   */
   void onAllOpened(List<RoundContribution> contributions, List<BandwidthSample> samples) {
-    if (measuredRound != null) {
-      balancer.onRoundOpened(measuredRound.partition, measuredRound.bytes, samples);
-      measuredRound.meter.start(contributions);
+    if (measured != null) {
+      balancer.onRoundOpened(measured, measuredBytes, samples);
+      startNs = hooks.nowNs();
+      senders = contributions.stream().filter(RoundContribution::contributes).count();
     }
   }
 
@@ -87,17 +99,45 @@ final class BandwidthProber {
     hooks.resetPacing();
   }
 
-  /** Counts a chunk of an owner's probe turn. */
+  /**
+   * Counts a chunk of an owner's probe turn: an addend if this member is the owner, and otherwise a
+   * result.
+   */
   void recordArrival(int owner, int bytes) {
-    if (measuredRound != null) {
-      measuredRound.meter.recordArrival(owner, bytes);
-    }
+    List<Arrival> arrivals = arrivalsByOwner.computeIfAbsent(owner, unused -> new ArrayList<>());
+    long before = arrivals.isEmpty() ? 0 : arrivals.get(arrivals.size() - 1).bytes;
+    arrivals.add(new Arrival(before + bytes, hooks.nowNs()));
   }
 
   void onRoundFinished() {
-    if (measuredRound != null) {
-      sample = measuredRound.meter.toSample();
-      measuredRound = null;
+    if (measured != null) {
+      // Fewer than two contributors do not load the links as a normal round does.
+      sample = senders < 2 ? BandwidthSample.NOTHING : sampleOf(measured);
+      measured = null;
+      arrivalsByOwner.clear();
     }
+  }
+
+  private BandwidthSample sampleOf(TensorPartition partition) {
+    List<Integer> rates = new ArrayList<>();
+    for (int owner : partition.probedOwners()) {
+      // The owner measures all its connections together. A peer sees only one, and scales up.
+      int connections = owner == self ? 1 : partition.shares().memberCount() - 1;
+      rates.add((int) (connections * rate(arrivalsByOwner.getOrDefault(owner, List.of()))));
+    }
+    return new BandwidthSample(
+        (int) Math.min(Integer.MAX_VALUE, (hooks.nowNs() - startNs) / 1000), rates);
+  }
+
+  /**
+   * Returns bytes per millisecond, skipping the first quarter, in which TCP is still speeding up.
+   */
+  private static double rate(List<Arrival> arrivals) {
+    if (arrivals.size() < 2) {
+      return 0;
+    }
+    Arrival from = arrivals.get((arrivals.size() - 1) / 4);
+    Arrival to = arrivals.get(arrivals.size() - 1);
+    return to.atNs == from.atNs ? 0 : (to.bytes - from.bytes) * 1e6 / (to.atNs - from.atNs);
   }
 }

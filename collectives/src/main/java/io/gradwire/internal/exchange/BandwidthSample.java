@@ -33,7 +33,7 @@ record BandwidthSample(int micros, List<Integer> rates) {
     int micros = in.readInt();
     List<Integer> rates = in.readList(in::readInt);
     if (micros < 0
-        || rates.size() > PartitionBalancer.MAX_TURNS
+        || rates.size() > OwnerShareBalancer.MAX_TURNS
         || rates.stream().anyMatch(rate -> rate < 0)) {
       throw new MalformedMessageException("opened a round with an invalid bandwidth sample");
     }

@@ -95,7 +95,7 @@ public final class DenseExchange extends RoundExchange {
   private final PeerProgress own;
   private @Nullable BandwidthProber prober;
   private int chunkLength;
-  private ProbeBarrier probeBarrier;
+  private BandwidthProbeBarrier probeBarrier;
   private Tensor output;
   private List<Frame> parts = List.of();
   private boolean allOpened;
@@ -115,6 +115,7 @@ public final class DenseExchange extends RoundExchange {
       Tensor tensor,
       Kernels kernels,
       Combiner combiner) {
+    super(RoundResult.Format.DENSE);
     this.pool = pool;
     output = tensor;
     this.self = self;
@@ -127,7 +128,7 @@ public final class DenseExchange extends RoundExchange {
     progressByMember =
         Stream.generate(PeerProgress::new).limit(members).toArray(PeerProgress[]::new);
     own = progressByMember[self];
-    probeBarrier = new ProbeBarrier(self, members, List.of());
+    probeBarrier = new BandwidthProbeBarrier(self, members, List.of());
   }
 
   @Override
@@ -148,7 +149,7 @@ public final class DenseExchange extends RoundExchange {
               ? partition.turnLength()
               : (length + progressByMember.length - 1) / progressByMember.length;
       List<Integer> turns = partition.probedOwners();
-      probeBarrier = new ProbeBarrier(self, progressByMember.length, turns);
+      probeBarrier = new BandwidthProbeBarrier(self, progressByMember.length, turns);
       long[] bounds = partition.rangeBounds(length);
       for (int member = 0; member < progressByMember.length; member++) {
         progressByMember[member].rangeStart = bounds[member];
@@ -236,7 +237,7 @@ public final class DenseExchange extends RoundExchange {
       measure(member, dataMessage);
       progress.resultsReceived += chunkLengthAt(dataMessage.offset(), progress);
       progress.results.add(dataMessage);
-    } else if (dataMessage.phase() == ProbeBarrier.PHASE) {
+    } else if (dataMessage.phase() == BandwidthProbeBarrier.PHASE) {
       probeBarrier.receive(member, dataMessage);
     } else {
       throw new MalformedMessageException("sent a chunk out of order or of the wrong size");
@@ -372,11 +373,6 @@ public final class DenseExchange extends RoundExchange {
         && (owesAddends(progressByMember[peer])
             || progressByMember[peer].resultsSent < own.rangeEnd
             || probeBarrier.owesReportTo(peer));
-  }
-
-  @Override
-  RoundResult.Format resultFormat() {
-    return RoundResult.Format.DENSE;
   }
 
   @Override

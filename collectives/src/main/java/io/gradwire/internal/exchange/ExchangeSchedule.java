@@ -26,8 +26,8 @@ final class ExchangeSchedule {
   private final int self;
   private final int ownSite;
   private final List<Integer> sitePeers;
-  private final List<ScheduleStep> addendSteps = new ArrayList<>();
-  private final Map<Long, ScheduleStep> deliveries = new LinkedHashMap<>();
+  private final List<ExchangeStep> addendSteps = new ArrayList<>();
+  private final Map<Long, ExchangeStep> deliveries = new LinkedHashMap<>();
 
   ExchangeSchedule(GroupTopology topology, List<ChunkRoute> routes) {
     this.topology = topology;
@@ -35,23 +35,23 @@ final class ExchangeSchedule {
     ownSite = topology.siteOf(self);
     sitePeers = topology.membersOf(ownSite).stream().filter(member -> member != self).toList();
     for (ChunkRoute route : routes) {
-      List<ScheduleStep> result =
+      List<ExchangeStep> result =
           route.routing() == ExchangeMode.UNMERGED ? planUnmerged(route) : planReduce(route);
       if (route.destination() == ChunkRoute.ALL || route.destination() == self) {
         deliveries.put(
             route.chunk(),
-            addDependency(new ScheduleStep(route, ScheduleStep.DELIVERY, self)).withInputs(result));
+            addDependency(new ExchangeStep(route, ExchangeStep.DELIVERY, self)).withInputs(result));
       }
     }
   }
 
   /** Returns the steps that produce or receive an addend or a sum. */
-  List<ScheduleStep> addendSteps() {
+  List<ExchangeStep> addendSteps() {
     return addendSteps;
   }
 
   /** Returns the steps that deliver a chunk, in route order. */
-  Collection<ScheduleStep> deliveries() {
+  Collection<ExchangeStep> deliveries() {
     return deliveries.values();
   }
 
@@ -67,15 +67,15 @@ final class ExchangeSchedule {
     return topology.memberCount() + site;
   }
 
-  private ScheduleStep addDependency(ScheduleStep step) {
+  private ExchangeStep addDependency(ExchangeStep step) {
     if (step.route.dependsOn() >= 0) {
       step.waitFor(requireNonNull(deliveries.get(step.route.dependsOn())));
     }
     return step;
   }
 
-  private ScheduleStep addStep(ChunkRoute route, int slot, int from) {
-    ScheduleStep step = new ScheduleStep(route, slot, from);
+  private ExchangeStep addStep(ChunkRoute route, int slot, int from) {
+    ExchangeStep step = new ExchangeStep(route, slot, from);
     addendSteps.add(step);
     return slot == self ? addDependency(step) : step;
   }
@@ -106,9 +106,9 @@ final class ExchangeSchedule {
     return aggregators;
   }
 
-  private List<ScheduleStep> planUnmerged(ChunkRoute route) {
+  private List<ExchangeStep> planUnmerged(ChunkRoute route) {
     if (route.destination() != ChunkRoute.ALL) {
-      ScheduleStep step = addStep(route, route.source(), route.source());
+      ExchangeStep step = addStep(route, route.source(), route.source());
       return List.of(
           route.destination() == self ? step : step.sendTo(List.of(route.destination())));
     }
@@ -119,7 +119,7 @@ final class ExchangeSchedule {
             .toList();
   }
 
-  private ScheduleStep planSendToAll(ChunkRoute route, int source) {
+  private ExchangeStep planSendToAll(ChunkRoute route, int source) {
     if (source == self) {
       return addStep(route, self, self).sendTo(otherAggregators(route)).sendTo(sitePeers);
     }
@@ -132,7 +132,7 @@ final class ExchangeSchedule {
    * Plans the receipt of data that another site sends to our aggregator, which forwards it to the
    * whole site.
    */
-  private ScheduleStep planSiteReceive(ChunkRoute route, int slot, int sender) {
+  private ExchangeStep planSiteReceive(ChunkRoute route, int slot, int sender) {
     int aggregator = aggregator(route, ownSite);
     return aggregator == self
         ? addStep(route, slot, sender).sendTo(sitePeers)
@@ -145,7 +145,7 @@ final class ExchangeSchedule {
     return members.size() == 1 ? members.get(0) : siteSumSlot(site);
   }
 
-  private List<ScheduleStep> planReduce(ChunkRoute route) {
+  private List<ExchangeStep> planReduce(ChunkRoute route) {
     boolean gathers = route.routing() == ExchangeMode.GATHER;
     int aggregator = aggregator(route, ownSite);
     int owner = aggregator(route, owningSite(route));
@@ -161,7 +161,7 @@ final class ExchangeSchedule {
           ? List.of(planSiteReceive(route, totalSlot(), owner))
           : List.of();
     }
-    List<ScheduleStep> sums = new ArrayList<>();
+    List<ExchangeStep> sums = new ArrayList<>();
     for (int site = 0; site < topology.siteCount(); site++) {
       sums.add(
           site == ownSite && aggregator == self
@@ -171,22 +171,22 @@ final class ExchangeSchedule {
     return sums;
   }
 
-  private List<ScheduleStep> planSiteAddends(ChunkRoute route) {
+  private List<ExchangeStep> planSiteAddends(ChunkRoute route) {
     return topology.membersOf(ownSite).stream()
         .map(member -> addStep(route, member, member))
         .toList();
   }
 
-  private ScheduleStep planSiteSum(ChunkRoute route) {
-    List<ScheduleStep> inputs = planSiteAddends(route);
+  private ExchangeStep planSiteSum(ChunkRoute route) {
+    List<ExchangeStep> inputs = planSiteAddends(route);
     return inputs.size() == 1
         ? inputs.get(0)
         : addStep(route, siteSumSlot(ownSite), self).withInputs(inputs);
   }
 
   /** The owner sums its own site's addends directly, which saves encoding a site sum. */
-  private List<ScheduleStep> planAsOwner(ChunkRoute route) {
-    List<ScheduleStep> inputs = new ArrayList<>();
+  private List<ExchangeStep> planAsOwner(ChunkRoute route) {
+    List<ExchangeStep> inputs = new ArrayList<>();
     for (int site = 0; site < topology.siteCount(); site++) {
       inputs.addAll(
           site == ownSite

@@ -13,7 +13,7 @@ import java.util.List;
  * @param weight the number of examples behind the member's tensor
  * @param effectiveWeight the factor of its addend in the weighted sum, which is also added to the
  *     divisor
- * @param frameBytes the size of its frame, in a {@link AllGatherExchange}
+ * @param frameBytes the size of its frame, in an {@link AllGatherExchange}
  * @param joins whether this is the member's first round after joining a running group
  * @param saved whether the member has written a checkpoint since the last round of this reducer
  */

@@ -11,6 +11,12 @@ import java.util.List;
  */
 public abstract sealed class RoundExchange
     permits DenseExchange, AllGatherExchange, RoutedChunkExchange {
+  final RoundResult.Format resultFormat;
+
+  RoundExchange(RoundResult.Format resultFormat) {
+    this.resultFormat = resultFormat;
+  }
+
   /** Called just before this member opens the round. */
   void begin(BandwidthProber prober) {}
 
@@ -18,7 +24,7 @@ public abstract sealed class RoundExchange
   abstract void onMemberOpened(int member, RoundContribution contribution);
 
   /** Called when every member has opened the round with the same call. */
-  abstract void onAllOpened(List<RoundContribution> contributions);
+  void onAllOpened(List<RoundContribution> contributions) {}
 
   /**
    * Handles data from a member that has opened the round. Takes ownership of the message, unless it
@@ -35,8 +41,6 @@ public abstract sealed class RoundExchange
   /** Whether more bytes must be sent to a peer. */
   abstract boolean owesDataTo(int peer);
 
-  abstract RoundResult.Format resultFormat();
-
   /** Returns the parts of the round's {@link RoundResult}, once the exchange is done. */
   abstract List<Frame> resultParts();
 
@@ -44,5 +48,5 @@ public abstract sealed class RoundExchange
   abstract boolean isLocalWorkDone();
 
   /** Frees the received messages that it still holds. */
-  abstract void discard();
+  void discard() {}
 }

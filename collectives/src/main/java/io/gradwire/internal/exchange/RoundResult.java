@@ -43,7 +43,7 @@ public record RoundResult(
     FRAMES,
     /** The combined tensor, or no part if it was combined in place. */
     DENSE,
-    /** One {@link SerializedResult}. */
+    /** One {@link SerializedRoundResult}. */
     CHUNKS
   }
 

@@ -36,7 +36,7 @@ public final class RoundRunner {
   private record OpenRound(
       CallSignature call,
       int yieldLevel,
-      SignatureCheck signatureCheck,
+      CallSignatureCheck signatureCheck,
       RoundExchange exchange,
       RoundSender sender,
       BitSet expectedToLeave) {}
@@ -89,7 +89,7 @@ public final class RoundRunner {
    */
   public void begin(
       CallSignature call, int yieldLevel, RoundContribution contribution, RoundExchange exchange) {
-    SignatureCheck signatureCheck = new SignatureCheck(call, names.size());
+    CallSignatureCheck signatureCheck = new CallSignatureCheck(call, names.size());
     OpenRound next =
         new OpenRound(
             call,
@@ -140,7 +140,7 @@ public final class RoundRunner {
         view,
         ranks,
         active.signatureCheck.contributions(),
-        active.exchange.resultFormat(),
+        active.exchange.resultFormat,
         active.exchange.resultParts());
   }
 
@@ -151,7 +151,7 @@ public final class RoundRunner {
         progress = !active.signatureCheck.hasMismatch() && active.exchange.step(active.sender);
         active.sender.flush();
       }
-    } catch (BadAddendException e) {
+    } catch (CorruptPeerChunkException e) {
       throw badFrameError(errorPrefix() + names.get(e.member), e);
     }
   }
@@ -209,7 +209,7 @@ public final class RoundRunner {
   }
 
   private void handleMessage(OpenRound active, int member, RoundMessage.Body body) {
-    SignatureCheck signatureCheck = active.signatureCheck;
+    CallSignatureCheck signatureCheck = active.signatureCheck;
     if (body instanceof RoundMessage.Open open) {
       boolean hadMismatch = signatureCheck.hasMismatch();
       if (signatureCheck.recordOpen(member, open)) {
@@ -245,7 +245,7 @@ public final class RoundRunner {
    */
   public boolean needs(int member) {
     OpenRound active = requireNonNull(openRound, "no round has begun");
-    SignatureCheck signatureCheck = active.signatureCheck;
+    CallSignatureCheck signatureCheck = active.signatureCheck;
     return member != self
         && (!signatureCheck.hasOpened(member)
             || signatureCheck.hasDifferentCall(member)

@@ -13,7 +13,7 @@ import java.util.Map;
 import java.util.Queue;
 
 /**
- * An exchange that moves the chunks of a {@link ExchangePayload} according to an {@link
+ * An exchange that moves the chunks of an {@link ExchangePayload} according to an {@link
  * ExchangeSchedule}, within and between sites. Each chunk is encoded, sent, merged and delivered as
  * early as possible, so these stages overlap.
  *
@@ -30,8 +30,8 @@ public final class RoutedChunkExchange extends RoundExchange {
   private static final int ACK = 4;
 
   /** The traffic that is still outstanding with one member. */
-  private static final class PeerProgress {
-    final Queue<ScheduleStep> outgoing = new ArrayDeque<>();
+  private static final class PeerTraffic {
+    final Queue<ExchangeStep> outgoing = new ArrayDeque<>();
 
     /** How many bytes of the first outgoing chunk have been sent. */
     long sentBytes;
@@ -49,8 +49,8 @@ public final class RoutedChunkExchange extends RoundExchange {
   private final ExchangePayload payload;
   private final ExchangeSchedule schedule;
   private final boolean deliversEagerly;
-  private final PeerProgress[] progressByMember;
-  private final Map<Long, ScheduleStep> incoming = new HashMap<>();
+  private final PeerTraffic[] trafficByMember;
+  private final Map<Long, ExchangeStep> incoming = new HashMap<>();
 
   // By slot: how many of its members have not opened the round, how many contribute, and their
   // total effective weight.
@@ -58,11 +58,11 @@ public final class RoutedChunkExchange extends RoundExchange {
   private final int[] contributorCounts;
   private final double[] effectiveWeights;
 
-  private final Queue<ScheduleStep> toEncode = new ArrayDeque<>();
-  private final Queue<ScheduleStep> toMerge = new ArrayDeque<>();
+  private final Queue<ExchangeStep> toEncode = new ArrayDeque<>();
+  private final Queue<ExchangeStep> toMerge = new ArrayDeque<>();
 
   /** Totals and deliveries, which must wait until every member has opened the round. */
-  private final Queue<ScheduleStep> toFinalize = new ArrayDeque<>();
+  private final Queue<ExchangeStep> toFinalize = new ArrayDeque<>();
 
   private int undelivered;
   private int unsent;
@@ -70,6 +70,7 @@ public final class RoutedChunkExchange extends RoundExchange {
 
   public RoutedChunkExchange(
       GroupTopology topology, RoundBufferPool pool, ExchangePayload payload) {
+    super(RoundResult.Format.CHUNKS);
     this.topology = topology;
     this.pool = pool;
     this.payload = payload;
@@ -81,24 +82,24 @@ public final class RoutedChunkExchange extends RoundExchange {
     unopened = new int[schedule.slotCount()];
     contributorCounts = new int[unopened.length];
     effectiveWeights = new double[unopened.length];
-    progressByMember = new PeerProgress[topology.memberCount()];
-    for (int member = 0; member < progressByMember.length; member++) {
-      PeerProgress progress = new PeerProgress();
-      progressByMember[member] = progress;
-      progress.owesLengths = payload.checksLengths();
-      progress.awaitsLengths = progress.owesLengths;
+    trafficByMember = new PeerTraffic[topology.memberCount()];
+    for (int member = 0; member < trafficByMember.length; member++) {
+      PeerTraffic traffic = new PeerTraffic();
+      trafficByMember[member] = traffic;
+      traffic.owesLengths = payload.checksLengths();
+      traffic.awaitsLengths = traffic.owesLengths;
       // Invariant: a result that cannot be passed on needs a vote.
-      progress.owesAck =
+      traffic.owesAck =
           pool.retainsResults()
               && payload.resultSharing() == ExchangePayload.ResultSharing.PER_MEMBER;
-      progress.awaitsAck = progress.owesAck;
+      traffic.awaitsAck = traffic.owesAck;
       slotsOf(member).forEach(slot -> unopened[slot]++);
     }
-    for (ScheduleStep step : schedule.addendSteps()) {
-      step.to.forEach(member -> progressByMember[member].owed++);
+    for (ExchangeStep step : schedule.addendSteps()) {
+      step.to.forEach(member -> trafficByMember[member].owed++);
       if (step.from != topology.self()) {
         incoming.put(wireIdOf(step), step);
-        progressByMember[step.from].awaited++;
+        trafficByMember[step.from].awaited++;
       } else if (step.pendingDependencies == 0) {
         toEncode.add(step);
       }
@@ -110,7 +111,7 @@ public final class RoutedChunkExchange extends RoundExchange {
     return List.of(member, schedule.siteSumSlot(topology.siteOf(member)), schedule.totalSlot());
   }
 
-  private long wireIdOf(ScheduleStep step) {
+  private long wireIdOf(ExchangeStep step) {
     return step.route.chunk() * schedule.slotCount() + step.slot;
   }
 
@@ -131,7 +132,7 @@ public final class RoutedChunkExchange extends RoundExchange {
    */
   private void sumSlotWeights(int slot) {
     for (int member = 0;
-        slot >= progressByMember.length && member < progressByMember.length;
+        slot >= trafficByMember.length && member < trafficByMember.length;
         member++) {
       if (slot == schedule.totalSlot() || slot == schedule.siteSumSlot(topology.siteOf(member))) {
         contributorCounts[slot] += contributorCounts[member];
@@ -143,27 +144,27 @@ public final class RoutedChunkExchange extends RoundExchange {
     }
   }
 
-  private void skipEmpty(ScheduleStep step) {
+  private void skipEmpty(ExchangeStep step) {
     if (step.frame != null) {
       throw new MalformedMessageException(
           "contributes nothing, but another member forwarded data from it");
     }
-    step.to.forEach(member -> progressByMember[member].owed--);
+    step.to.forEach(member -> trafficByMember[member].owed--);
     markDone(step);
   }
 
-  private void markDone(ScheduleStep step) {
+  private void markDone(ExchangeStep step) {
     step.done = true;
     if (step.from != topology.self()) {
-      progressByMember[step.from].awaited--;
+      trafficByMember[step.from].awaited--;
     }
     if (step.frame != null) {
-      step.to.forEach(member -> progressByMember[member].outgoing.add(step));
+      step.to.forEach(member -> trafficByMember[member].outgoing.add(step));
       unsent += step.to.size();
     }
-    for (ScheduleStep next : step.dependents) {
+    for (ExchangeStep next : step.dependents) {
       if (--next.pendingDependencies == 0) {
-        boolean isFinal = next.slot == ScheduleStep.DELIVERY || next.slot == schedule.totalSlot();
+        boolean isFinal = next.slot == ExchangeStep.DELIVERY || next.slot == schedule.totalSlot();
         (isFinal ? toFinalize : next.slot == topology.self() ? toEncode : toMerge).add(next);
       }
     }
@@ -177,20 +178,20 @@ public final class RoutedChunkExchange extends RoundExchange {
 
   @Override
   void receive(int member, DataMessage message) {
-    PeerProgress progress = progressByMember[member];
-    if (message.phase() == LENGTHS && progress.awaitsLengths && message.size() == Long.BYTES) {
+    PeerTraffic traffic = trafficByMember[member];
+    if (message.phase() == LENGTHS && traffic.awaitsLengths && message.size() == Long.BYTES) {
       payload.checkLengths(
           topology.rank(member),
           new ExchangePayload.PairLengths(message.offset(), message.bytes().getLong()));
-      progress.awaitsLengths = false;
-    } else if (message.phase() == ACK && progress.awaitsAck) {
-      progress.awaitsAck = false;
+      traffic.awaitsLengths = false;
+    } else if (message.phase() == ACK && traffic.awaitsAck) {
+      traffic.awaitsAck = false;
     } else {
-      ScheduleStep step = incoming.get(message.offset());
+      ExchangeStep step = incoming.get(message.offset());
       if (step == null
           || step.from != member
           || step.done
-          || progress.awaitsLengths
+          || traffic.awaitsLengths
           || message.phase() > FRAGMENT
           || (message.phase() == FRAGMENT) != (step.frame != null)) {
         throw new MalformedMessageException("sent a chunk that this round does not expect");
@@ -200,7 +201,7 @@ public final class RoutedChunkExchange extends RoundExchange {
     message.close();
   }
 
-  private void receiveChunkBytes(ScheduleStep step, DataMessage message) {
+  private void receiveChunkBytes(ExchangeStep step, DataMessage message) {
     if (step.frame == null) {
       long size =
           message.phase() == WHOLE
@@ -229,15 +230,15 @@ public final class RoutedChunkExchange extends RoundExchange {
   @Override
   boolean step(RoundSender sender) {
     boolean sentAny = false;
-    for (int i = 1; i < progressByMember.length; i++) {
-      sentAny |= sendNext(sender, (topology.self() + i) % progressByMember.length);
+    for (int i = 1; i < trafficByMember.length; i++) {
+      sentAny |= sendNext(sender, (topology.self() + i) % trafficByMember.length);
     }
     if (sentAny) {
       return true;
     }
     // Addends go first, so that sums fill the link while the last addends are in flight. But they
     // are encoded no faster than the links can send them.
-    ScheduleStep step = unsent < 2 * progressByMember.length ? toEncode.poll() : null;
+    ExchangeStep step = unsent < 2 * trafficByMember.length ? toEncode.poll() : null;
     step = step != null ? step : toMerge.poll();
     step = step != null || !allOpened ? step : toFinalize.poll();
     if (step != null && !step.done) {
@@ -247,16 +248,16 @@ public final class RoutedChunkExchange extends RoundExchange {
     return step != null;
   }
 
-  private void execute(ScheduleStep step) {
+  private void execute(ExchangeStep step) {
     long chunk = step.route.chunk();
     if (step.slot == topology.self()) {
       step.frame =
           pool.ownAddend(chunk, step.route.dependsOn() < 0, out -> payload.encode(chunk, out));
       return;
     }
-    List<ScheduleStep> inputs = nonEmptyInputs(step);
+    List<ExchangeStep> inputs = nonEmptyInputs(step);
     try {
-      if (step.slot == ScheduleStep.DELIVERY) {
+      if (step.slot == ExchangeStep.DELIVERY) {
         undelivered--;
         if (deliversEagerly) {
           payload.deliver(chunk, addendsOf(inputs));
@@ -269,16 +270,16 @@ public final class RoutedChunkExchange extends RoundExchange {
         payload.merge(chunk, addendsOf(inputs), step.frame);
       }
     } catch (CorruptAddendException e) {
-      throw new BadAddendException(inputs.get(e.addendIndex()).from, e);
+      throw new CorruptPeerChunkException(inputs.get(e.addendIndex()).from, e);
     }
     inputs.forEach(this::releaseUse);
   }
 
-  private List<ScheduleStep> nonEmptyInputs(ScheduleStep step) {
+  private List<ExchangeStep> nonEmptyInputs(ExchangeStep step) {
     return step.inputs.stream().filter(input -> contributorCounts[input.slot] > 0).toList();
   }
 
-  private List<ExchangePayload.Addend> addendsOf(List<ScheduleStep> inputs) {
+  private List<ExchangePayload.Addend> addendsOf(List<ExchangeStep> inputs) {
     return inputs.stream()
         .map(
             input ->
@@ -289,37 +290,37 @@ public final class RoutedChunkExchange extends RoundExchange {
         .toList();
   }
 
-  private void releaseUse(ScheduleStep step) {
+  private void releaseUse(ExchangeStep step) {
     if (--step.remainingUses == 0) {
       pool.release(requireNonNull(step.frame));
     }
   }
 
   private boolean sendNext(RoundSender sender, int peer) {
-    PeerProgress progress = progressByMember[peer];
-    boolean sendsAck = progress.owesAck && isLocalWorkDone();
-    if ((!progress.owesLengths && !sendsAck && progress.outgoing.isEmpty())
+    PeerTraffic traffic = trafficByMember[peer];
+    boolean sendsAck = traffic.owesAck && isLocalWorkDone();
+    if ((!traffic.owesLengths && !sendsAck && traffic.outgoing.isEmpty())
         || !sender.isWritable(peer)) {
       return false;
     }
-    if (progress.owesLengths) {
-      progress.owesLengths = false;
+    if (traffic.owesLengths) {
+      traffic.owesLengths = false;
       ExchangePayload.PairLengths lengths = payload.lengthsFor(topology.rank(peer));
       sender.sendData(
           peer, LENGTHS, lengths.sends(), Long.BYTES, bytes -> bytes.putLong(lengths.expects()));
-    } else if (!progress.outgoing.isEmpty()) {
-      sendChunk(sender, peer, progress);
+    } else if (!traffic.outgoing.isEmpty()) {
+      sendChunk(sender, peer, traffic);
     } else {
-      progress.owesAck = false;
+      traffic.owesAck = false;
       sender.sendData(peer, ACK, 0, 0, bytes -> {});
     }
     return true;
   }
 
-  private void sendChunk(RoundSender sender, int peer, PeerProgress progress) {
-    ScheduleStep step = progress.outgoing.element();
+  private void sendChunk(RoundSender sender, int peer, PeerTraffic traffic) {
+    ExchangeStep step = traffic.outgoing.element();
     Frame frame = requireNonNull(step.frame);
-    long offset = progress.sentBytes;
+    long offset = traffic.sentBytes;
     boolean whole = frame.size() <= DataMessage.MAX_BYTES;
     if (!whole && offset == 0) {
       sender.sendData(peer, SIZE, wireIdOf(step), Long.BYTES, bytes -> bytes.putLong(frame.size()));
@@ -327,27 +328,27 @@ public final class RoutedChunkExchange extends RoundExchange {
     int size = (int) Math.min(DataMessage.MAX_BYTES, frame.size() - offset);
     sender.sendData(
         peer, whole ? WHOLE : FRAGMENT, wireIdOf(step), size, bytes -> frame.read(offset, bytes));
-    progress.sentBytes += size;
-    if (progress.sentBytes == frame.size()) {
-      progress.sentBytes = 0;
-      progress.owed--;
+    traffic.sentBytes += size;
+    if (traffic.sentBytes == frame.size()) {
+      traffic.sentBytes = 0;
+      traffic.owed--;
       unsent--;
-      releaseUse(progress.outgoing.remove());
+      releaseUse(traffic.outgoing.remove());
     }
   }
 
   @Override
   boolean awaitsDataFrom(int peer) {
-    return progressByMember[peer].awaited > 0
-        || progressByMember[peer].awaitsLengths
-        || progressByMember[peer].awaitsAck;
+    return trafficByMember[peer].awaited > 0
+        || trafficByMember[peer].awaitsLengths
+        || trafficByMember[peer].awaitsAck;
   }
 
   @Override
   boolean owesDataTo(int peer) {
-    return progressByMember[peer].owed > 0
-        || progressByMember[peer].owesLengths
-        || progressByMember[peer].owesAck;
+    return trafficByMember[peer].owed > 0
+        || trafficByMember[peer].owesLengths
+        || trafficByMember[peer].owesAck;
   }
 
   @Override
@@ -356,17 +357,12 @@ public final class RoutedChunkExchange extends RoundExchange {
   }
 
   @Override
-  RoundResult.Format resultFormat() {
-    return RoundResult.Format.CHUNKS;
-  }
-
-  @Override
   List<Frame> resultParts() {
     boolean passable =
         pool.retainsResults()
             && payload.resultSharing() != ExchangePayload.ResultSharing.PER_MEMBER;
     return List.of(
-        new SerializedResult(
+        new SerializedRoundResult(
             passable
                 ? schedule.deliveries().stream()
                     .map(step -> addendsOf(nonEmptyInputs(step)))
@@ -380,10 +376,7 @@ public final class RoutedChunkExchange extends RoundExchange {
    */
   public void complete(RoundResult result) {
     if (!deliversEagerly || !isLocalWorkDone()) {
-      SerializedResult.deliver(result, payload);
+      SerializedRoundResult.deliver(result, payload);
     }
   }
-
-  @Override
-  void discard() {}
 }

@@ -64,7 +64,10 @@ final class NettyEnvironment extends TransportEnvironment {
    * @param predecessor see {@link CoordinatorMessage.Join#predecessor}
    */
   private record SubgroupContext(
-      NettyEnvironment parent, GroupConfig groupConfig, long predecessor, ConnectionScope scope) {}
+      NettyEnvironment parent,
+      GroupConfig groupConfig,
+      long predecessor,
+      SubgroupConnections scope) {}
 
   private final @Nullable SubgroupContext subgroup;
   private final Transport.Acceptor acceptor;
@@ -111,7 +114,7 @@ final class NettyEnvironment extends TransportEnvironment {
   NettyEnvironment forSubgroup(GroupConfig groupConfig, long predecessor) {
     return new NettyEnvironment(
         groupConfig.size() == 1 ? null : transport,
-        new SubgroupContext(this, groupConfig, predecessor, new ConnectionScope()));
+        new SubgroupContext(this, groupConfig, predecessor, new SubgroupConnections()));
   }
 
   /** Returns the member's current incarnation. */

@@ -90,7 +90,7 @@ sealed interface PeerMessage {
    * @param description empty if no tensor follows. The message then answers a {@link
    *     ReceiveReminder}, and says only that every send of an earlier round has gone out.
    */
-  record TransferHeader(TransferTags.Tag tag, String description) implements PeerMessage {}
+  record TransferHeader(SendReceiveTags.Tag tag, String description) implements PeerMessage {}
 
   int TRANSFER_HEADER = 14;
 
@@ -171,7 +171,7 @@ sealed interface PeerMessage {
       case 13 -> new SliceRequest(round, in.readLong(), in.readText(), SnapshotSlice.read(in));
       case TRANSFER_HEADER ->
           new TransferHeader(
-              new TransferTags.Tag(round, in.readLong(), in.readLong()), in.readText());
+              new SendReceiveTags.Tag(round, in.readLong(), in.readLong()), in.readText());
       case 17 -> new ReceiveReminder(round);
       case 18 -> new StepMismatch(BitSet.valueOf(in.readBytes()));
       default -> throw new MalformedMessageException("sent an unknown kind of message");

@@ -21,7 +21,7 @@ import org.jspecify.annotations.Nullable;
  * messages once and in order, on its {@link StreamId#SENDS} stream. A sender does not wait for the
  * receiver's call until the receiver's {@link ReadAheadBuffer} is full.
  *
- * <p>{@link TransferTags} decide which send a receive may take. A send whose step has ended is
+ * <p>{@link SendReceiveTags} decide which send a receive may take. A send whose step has ended is
  * discarded, and a receive fails once the peer has gone on to a later round without sending.
  */
 final class PeerTransferQueue {
@@ -38,12 +38,12 @@ final class PeerTransferQueue {
   /** A transfer and the index of its next chunk, which is -1 before its header. */
   private static final class PendingTransfer {
     final PeerTransfer transfer;
-    final TransferTags.Tag tag;
+    final SendReceiveTags.Tag tag;
     final long startNs;
     long chunk = -1;
     boolean reminded;
 
-    PendingTransfer(PeerTransfer transfer, TransferTags.Tag tag, long startNs) {
+    PendingTransfer(PeerTransfer transfer, SendReceiveTags.Tag tag, long startNs) {
       this.transfer = transfer;
       this.tag = tag;
       this.startNs = startNs;
@@ -78,7 +78,7 @@ final class PeerTransferQueue {
     return peer;
   }
 
-  void add(PeerTransfer transfer, TransferTags.Tag tag) {
+  void add(PeerTransfer transfer, SendReceiveTags.Tag tag) {
     Queue<PendingTransfer> queue = transfer.isSend ? sends : receives;
     queue.add(new PendingTransfer(transfer, tag, environment.nowNs()));
   }
@@ -87,7 +87,7 @@ final class PeerTransferQueue {
     return description.startsWith(PeerTransfer.NOTICE);
   }
 
-  /** Whether the peer's sends are {@linkplain TransferTags out of step} with our receives. */
+  /** Whether the peer's sends are {@linkplain SendReceiveTags out of step} with our receives. */
   boolean isOutOfStep() {
     return outOfStep;
   }
@@ -124,7 +124,7 @@ final class PeerTransferQueue {
   }
 
   /** Sends and decodes as much as possible. */
-  void advance(MemberInfo self, TransferTags tags) {
+  void advance(MemberInfo self, SendReceiveTags tags) {
     while (!sends.isEmpty() && peer.lossReason() == null && peer.link.isWritable(StreamId.SENDS)) {
       send(sends.element());
       advanceHead(sends);
@@ -141,7 +141,7 @@ final class PeerTransferQueue {
     }
   }
 
-  private void receiveAvailable(MemberInfo self, TransferTags tags) {
+  private void receiveAvailable(MemberInfo self, SendReceiveTags tags) {
     while (!received.isEmpty()) {
       PendingTransfer next = receives.peek();
       PeerMessage.TransferHeader header =
@@ -171,9 +171,9 @@ final class PeerTransferQueue {
   }
 
   /** Whether this announcement is of no use to the next receive, which has the given tag. */
-  private boolean shouldDiscard(PeerMessage.TransferHeader header, TransferTags.Tag receiveTag) {
+  private boolean shouldDiscard(PeerMessage.TransferHeader header, SendReceiveTags.Tag receiveTag) {
     String description = header.description();
-    TransferTags.Tag sendTag = header.tag();
+    SendReceiveTags.Tag sendTag = header.tag();
     if (description.isEmpty()) {
       return sendTag.round() <= receiveTag.round();
     }
@@ -192,7 +192,7 @@ final class PeerTransferQueue {
    * Records a half without a partner. Whether the members have changed shows only once its round
    * has finished, so that is checked before the next tensor is taken.
    */
-  private void recordUnmatched(TransferTags.Tag half, TransferTags.Tag otherEnd) {
+  private void recordUnmatched(SendReceiveTags.Tag half, SendReceiveTags.Tag otherEnd) {
     unmatchedStep = Math.max(unmatchedStep, half.step());
     outOfStep |= Math.min(half.firstStep(), otherEnd.firstStep()) >= half.step();
   }
@@ -209,11 +209,11 @@ final class PeerTransferQueue {
   }
 
   /** Tells a waiting peer when no send of its round can follow any more. */
-  private void answerReminder(TransferTags tags) {
+  private void answerReminder(SendReceiveTags tags) {
     if (remindedRound == NO_ROUND || !sends.isEmpty() || !peer.link.isWritable(StreamId.SENDS)) {
       return;
     }
-    TransferTags.Tag tag = tags.current(true, peer.memberInfo.rank());
+    SendReceiveTags.Tag tag = tags.current(true, peer.memberInfo.rank());
     if (remindedRound < tag.round()) {
       remindedRound = NO_ROUND;
       peer.send(StreamId.SENDS, new PeerMessage.TransferHeader(tag, ""));

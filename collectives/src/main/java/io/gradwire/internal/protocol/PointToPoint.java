@@ -28,10 +28,10 @@ final class PointToPoint {
 
   private final boolean elastic;
   private final RoundSequencer sequencer;
-  private final TransferTags tags;
+  private final SendReceiveTags tags;
 
   /**
-   * The {@linkplain #direction directions} that are {@linkplain TransferTags out of step}. Every
+   * The {@linkplain #direction directions} that are {@linkplain SendReceiveTags out of step}. Every
    * member keeps them all and tells each joiner, since the workers that replace the two ends run
    * the same program.
    */
@@ -46,7 +46,7 @@ final class PointToPoint {
   PointToPoint(boolean elastic, RoundSequencer sequencer) {
     this.sequencer = sequencer;
     this.elastic = elastic;
-    tags = new TransferTags(elastic);
+    tags = new SendReceiveTags(elastic);
   }
 
   void beforeViewInstall(ActiveView activeView) {
@@ -104,7 +104,7 @@ final class PointToPoint {
       transfer.fail(NotJoinedException::new, GroupProtocol.NOT_JOINED);
       return;
     }
-    TransferTags.Tag tag = tags.assign(transfer);
+    SendReceiveTags.Tag tag = tags.assign(transfer);
     PeerTransferQueue transferQueue = queueOf(transfer.rank);
     if (transferQueue == null) {
       transfer.fail(

@@ -178,7 +178,7 @@ class RoundRunnerTest {
             (long) dataMessage.size()
                 * profiles.get(packet.from).slowness
                 * profiles.get(packet.to).slowness;
-        turnsEnded += dataMessage.phase() == ProbeBarrier.PHASE ? 1 : 0;
+        turnsEnded += dataMessage.phase() == BandwidthProbeBarrier.PHASE ? 1 : 0;
         if (dataMessage.phase() == 0
             && message.round() >= 0
             && message.round() < addendBytes.length) {

@@ -15,7 +15,7 @@ import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.tensor.HalfFloats;
-import io.gradwire.internal.call.RecentWeights;
+import io.gradwire.internal.call.RecentBatchWeights;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.server.internal.config.ServerCodecs;
 import io.gradwire.server.internal.config.ShardRange;
@@ -46,11 +46,11 @@ public final class PushEncoder {
 
   /**
    * Whether pushes are averaged by weight and the codec delays part of each gradient; see {@link
-   * RecentWeights#defersGradient}.
+   * RecentBatchWeights#defersGradient}.
    */
   private final boolean delaysGradients;
 
-  private RecentWeights recentWeights = RecentWeights.NONE;
+  private RecentBatchWeights recentWeights = RecentBatchWeights.NONE;
   private long steps;
   private float scale;
 
@@ -75,7 +75,7 @@ public final class PushEncoder {
     delaysGradients =
         descriptor.rule().kind() != UpdateRuleSpec.Kind.SUM
             && descriptor.consistency().isSync()
-            && RecentWeights.defersGradient(CodecSpec.parse(descriptor.pushes().toString()));
+            && RecentBatchWeights.defersGradient(CodecSpec.parse(descriptor.pushes().toString()));
     clip =
         ServerCodecs.clipLimit(descriptor.pushes())
             * Math.sqrt(descriptor.consistency().isSync() ? workers : 1);
@@ -89,7 +89,7 @@ public final class PushEncoder {
     BooleanSupplier mostlyResidual =
         () ->
             gradient != null
-                && RecentWeights.isMostlyResidual(
+                && RecentBatchWeights.isMostlyResidual(
                     residualSquares(), compressed.view(gradient), kernels);
     double effectiveWeight =
         delaysGradients ? recentWeights.effectiveWeight(weight, mostlyResidual) : weight;
@@ -151,7 +151,7 @@ public final class PushEncoder {
   /** Discards the residuals, and continues the codec's warm-up from the given step. */
   public void restart(long step) {
     codecs.forEach(StatefulCodec::reset);
-    recentWeights = RecentWeights.NONE;
+    recentWeights = RecentBatchWeights.NONE;
     steps = step;
   }
 
@@ -181,7 +181,7 @@ public final class PushEncoder {
   public void requireCompatible(CheckpointEntryReader in) {
     IntStream.range(0, codecs.size())
         .forEach(i -> codecs.get(i).requireCompatible(in.withPrefix(prefix(i))));
-    if (in.number(STEPS) < 0 || RecentWeights.decode(in.bytes(WEIGHTS)).isEmpty()) {
+    if (in.number(STEPS) < 0 || RecentBatchWeights.decode(in.bytes(WEIGHTS)).isEmpty()) {
       throw in.error("its push count or its saved weights are invalid; restore another checkpoint");
     }
   }
@@ -191,7 +191,7 @@ public final class PushEncoder {
    * usual weight to this one's.
    */
   public void addSavedResiduals(CheckpointEntryReader in, double scale) {
-    RecentWeights savedWeights = RecentWeights.decode(in.bytes(WEIGHTS)).orElseThrow();
+    RecentBatchWeights savedWeights = RecentBatchWeights.decode(in.bytes(WEIGHTS)).orElseThrow();
     recentWeights = recentWeights.median() == 0 ? savedWeights : recentWeights;
     float factor =
         (float)

@@ -12,14 +12,14 @@ import org.jspecify.annotations.Nullable;
  * Collects the OPEN messages of one round for {@link RoundRunner}, and checks that all members made
  * the same call.
  */
-final class SignatureCheck {
+final class CallSignatureCheck {
 
   private final CallSignature call;
   private final RoundMessage.@Nullable Open[] openMessages;
   private int matchCount;
   private boolean mismatched;
 
-  SignatureCheck(CallSignature call, int members) {
+  CallSignatureCheck(CallSignature call, int members) {
     this.call = call;
     openMessages = new RoundMessage.Open[members];
   }

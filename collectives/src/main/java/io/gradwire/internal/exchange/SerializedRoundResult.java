@@ -23,14 +23,14 @@ import java.util.TreeMap;
  * | addends u32 | for each: effective weight f64 | contributors u32 | size u64 | their bytes |
  * </pre>
  */
-public final class SerializedResult implements Frame {
+public final class SerializedRoundResult implements Frame {
   private static final int ADDEND_HEADER_BYTES = 20;
 
   private final List<List<ExchangePayload.Addend>> chunks;
   private final NavigableMap<Long, Frame> byOffset = new TreeMap<>();
   private long size;
 
-  SerializedResult(List<List<ExchangePayload.Addend>> chunks) {
+  SerializedRoundResult(List<List<ExchangePayload.Addend>> chunks) {
     this.chunks = chunks;
   }
 
@@ -82,14 +82,14 @@ public final class SerializedResult implements Frame {
       throw result.mismatchError();
     }
     Frame frame = result.parts().get(0);
-    ChunkReader reader = new ChunkReader(frame);
+    AddendReader reader = new AddendReader(frame);
     List<ChunkRoute> routes = payload.routes(GroupTopology.flat(result.ranks()));
     payload.onAllOpened(result.contributions());
     try {
       for (int i = 0; i < routes.size(); i++) {
         payload.deliver(
             routes.get(i).chunk(),
-            frame instanceof SerializedResult local
+            frame instanceof SerializedRoundResult local
                 ? local.chunks.get(i)
                 : reader.next(result.ranks().size()));
       }
@@ -98,12 +98,12 @@ public final class SerializedResult implements Frame {
     }
   }
 
-  private static final class ChunkReader {
+  private static final class AddendReader {
     private final Frame frame;
     private final List<PagedFrame> buffers = new ArrayList<>();
     private long position;
 
-    ChunkReader(Frame frame) {
+    AddendReader(Frame frame) {
       this.frame = frame;
     }
 

@@ -27,8 +27,8 @@ import java.util.stream.Stream;
  *
  * @param values the weights, oldest first
  */
-public record RecentWeights(List<Double> values) {
-  public static final RecentWeights NONE = new RecentWeights(List.of());
+public record RecentBatchWeights(List<Double> values) {
+  public static final RecentBatchWeights NONE = new RecentBatchWeights(List.of());
 
   private static final int MAX_HISTORY = 5;
 
@@ -80,9 +80,9 @@ public record RecentWeights(List<Double> values) {
     return values.stream().sorted().skip(values.size() / 2).findFirst().orElse(0.0);
   }
 
-  public RecentWeights append(double weight) {
+  public RecentBatchWeights append(double weight) {
     int dropped = values.size() == MAX_HISTORY ? 1 : 0;
-    return new RecentWeights(
+    return new RecentBatchWeights(
         Stream.concat(values.stream().skip(dropped), Stream.of(weight)).toList());
   }
 
@@ -91,7 +91,7 @@ public record RecentWeights(List<Double> values) {
   }
 
   /** The inverse of {@link #encode}. Returns empty if the bytes are invalid. */
-  public static Optional<RecentWeights> decode(byte[] bytes) {
+  public static Optional<RecentBatchWeights> decode(byte[] bytes) {
     WireReader in = WireReader.of(bytes);
     List<Double> values =
         Stream.generate(() -> Double.longBitsToDouble(in.readLong()))
@@ -101,6 +101,6 @@ public record RecentWeights(List<Double> values) {
         bytes.length == values.size() * Double.BYTES
             && values.stream()
                 .allMatch(weight -> weight >= 0 && weight <= RoundContribution.MAX_WEIGHT);
-    return valid ? Optional.of(new RecentWeights(values)) : Optional.empty();
+    return valid ? Optional.of(new RecentBatchWeights(values)) : Optional.empty();
   }
 }

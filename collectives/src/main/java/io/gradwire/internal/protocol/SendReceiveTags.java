@@ -18,7 +18,7 @@ import java.util.Map;
  * <p>A group that is not elastic has no joiners. All its tags are equal, so that the n-th receive
  * gets the n-th send whatever calls lie between them.
  */
-final class TransferTags {
+final class SendReceiveTags {
   /**
    * The position of a send or a receive.
    *
@@ -37,7 +37,7 @@ final class TransferTags {
   /** The first step after the latest change of members, or no step yet. */
   private long stableSinceStep;
 
-  TransferTags(boolean elastic) {
+  SendReceiveTags(boolean elastic) {
     this.elastic = elastic;
   }
 

@@ -4,7 +4,7 @@ import java.util.Arrays;
 import java.util.List;
 
 /**
- * Proposes owner shares for {@link PartitionBalancer} to try, from rough estimates of the links'
+ * Proposes owner shares for {@link OwnerShareBalancer} to try, from rough estimates of the links'
  * rates.
  *
  * <p>It prefers "fast-only" shares, in which the slowest members own nothing, for two reasons. A
@@ -12,7 +12,7 @@ import java.util.List;
  * its bytes, since a link is divided equally among its busy connections however little each has to
  * send.
  */
-final class PartitionCandidates {
+final class OwnerShareCandidates {
   /** A link counts as faster than the slowest one only from this ratio on. Less could be noise. */
   private static final double MIN_RATE_RATIO = 1.35;
 
@@ -25,7 +25,7 @@ final class PartitionCandidates {
   /** A probe may underestimate a fast link by this factor. */
   private static final double MAX_UNDERESTIMATE = 1.6;
 
-  private PartitionCandidates() {}
+  private OwnerShareCandidates() {}
 
   /** Returns the shares to use, and possibly a second choice to try if those prove too slow. */
   static List<OwnerShares> propose(double[] measured, OwnerShares current) {

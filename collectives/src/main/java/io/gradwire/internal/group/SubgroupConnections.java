@@ -15,7 +15,7 @@ import org.jspecify.annotations.Nullable;
  * Tracks a sub-group's connections, so that they can be closed without closing the transport that
  * they share with other groups. Any thread may use it.
  */
-final class ConnectionScope {
+final class SubgroupConnections {
   private final Set<Connection> open = new HashSet<>();
 
   /**

@@ -7,10 +7,10 @@ import java.util.Queue;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Checks for {@link PartitionBalancer} that unequal shares really are faster, by comparing their
+ * Checks for {@link OwnerShareBalancer} that unequal shares really are faster, by comparing their
  * rounds with the latest rounds under equal shares.
  */
-final class PartitionExperiment {
+final class OwnerShareTrial {
   private static final int KEPT_ROUNDS = 3;
 
   /** The rounds to ignore after a change of shares, while TCP adapts its rates. */

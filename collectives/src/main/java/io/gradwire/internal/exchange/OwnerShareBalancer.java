@@ -16,13 +16,13 @@ import org.slf4j.LoggerFactory;
  * with round r + 1, and so affect round r + 2.
  *
  * <p>The third large round is a probe, in which up to four owners take turns of about a second. New
- * shares are then on trial in a {@link PartitionExperiment}. If they fail, the fallback shares are
+ * shares are then on trial in an {@link OwnerShareTrial}. If they fail, the fallback shares are
  * tried, and then equal ones.
  */
-final class PartitionBalancer {
+final class OwnerShareBalancer {
   static final int MAX_TURNS = 4;
 
-  private static final Logger LOG = LoggerFactory.getLogger(PartitionBalancer.class);
+  private static final Logger LOG = LoggerFactory.getLogger(OwnerShareBalancer.class);
 
   /**
    * Shorter ranges end before their rate can be measured, and are bound by latency, not bandwidth.
@@ -45,8 +45,8 @@ final class PartitionBalancer {
 
   private final int members;
   private final OwnerShares equalShares;
-  private final MemberBandwidths bandwidths;
-  private final PartitionExperiment experiment = new PartitionExperiment();
+  private final MemberBandwidthEstimator bandwidths;
+  private final OwnerShareTrial trial = new OwnerShareTrial();
   private OwnerShares shares;
 
   /** The shares to try before going back to equal ones, if the current shares prove too slow. */
@@ -57,11 +57,11 @@ final class PartitionBalancer {
   private double microsUntilProbe;
   private long turnsTaken;
 
-  PartitionBalancer(int members) {
+  OwnerShareBalancer(int members) {
     this.members = members;
     equalShares = OwnerShares.equal(members);
     shares = equalShares;
-    bandwidths = new MemberBandwidths(members);
+    bandwidths = new MemberBandwidthEstimator(members);
   }
 
   /**
@@ -125,14 +125,13 @@ final class PartitionBalancer {
     microsPerByte = (double) micros / previous.bytes;
     microsUntilProbe -= micros;
     bandwidths.recordRound(used, microsPerByte);
-    experiment.recordRound(used, previous.bytes, micros);
-    if (experiment.hasFailed()) {
+    trial.recordRound(used, previous.bytes, micros);
+    if (trial.hasFailed()) {
       LOG.debug(
           "The owner shares {} were not fast enough compared with equal shares, so they are"
               + " dropped",
           shares);
-      microsUntilProbe =
-          Math.max(0, microsUntilProbe) + PROBE_INTERVAL_FACTOR * experiment.lostMicros();
+      microsUntilProbe = Math.max(0, microsUntilProbe) + PROBE_INTERVAL_FACTOR * trial.lostMicros();
       adopt(fallback == null ? equalShares : fallback, null);
     } else if (!shares.isEqualSplit() && used.isEqualSplit()) {
       // The round after a probe may show that a link which looked slow is not.
@@ -158,7 +157,7 @@ final class PartitionBalancer {
   }
 
   private void chooseShares() {
-    List<OwnerShares> choices = PartitionCandidates.propose(bandwidths.estimate(), shares);
+    List<OwnerShares> choices = OwnerShareCandidates.propose(bandwidths.estimate(), shares);
     if (!choices.get(0).equals(shares)) {
       adopt(choices.get(0), choices.size() > 1 ? choices.get(1) : null);
     }
@@ -167,6 +166,6 @@ final class PartitionBalancer {
   private void adopt(OwnerShares next, @Nullable OwnerShares nextFallback) {
     shares = next;
     fallback = nextFallback;
-    experiment.begin(next, nextFallback != null);
+    trial.begin(next, nextFallback != null);
   }
 }

@@ -9,7 +9,7 @@ import java.util.List;
  * done so. Otherwise one owner's results, still in flight, would make the next owner look slow. In
  * a round without turns the barrier is over from the start.
  */
-final class ProbeBarrier {
+final class BandwidthProbeBarrier {
   static final int PHASE = 2;
 
   private final int self;
@@ -24,7 +24,7 @@ final class ProbeBarrier {
   private final int[] turnsReportedTo;
   private int turn;
 
-  ProbeBarrier(int self, int members, List<Integer> owners) {
+  BandwidthProbeBarrier(int self, int members, List<Integer> owners) {
     this.self = self;
     this.owners = owners;
     turnsFinished = new int[members];

@@ -9,7 +9,7 @@ import org.jspecify.annotations.Nullable;
  * One step of an {@link ExchangeSchedule}. It either produces or receives an addend or a sum and
  * sends it on, or it delivers a chunk to the caller.
  */
-final class ScheduleStep {
+final class ExchangeStep {
   /** The slot value that marks a delivery step. */
   static final int DELIVERY = -1;
 
@@ -24,10 +24,10 @@ final class ScheduleStep {
   final List<Integer> to = new ArrayList<>(0);
 
   /** The steps whose data this step merges or delivers. */
-  final List<ScheduleStep> inputs = new ArrayList<>(0);
+  final List<ExchangeStep> inputs = new ArrayList<>(0);
 
   /** The steps that wait for this one. */
-  final List<ScheduleStep> dependents = new ArrayList<>(1);
+  final List<ExchangeStep> dependents = new ArrayList<>(1);
 
   int pendingDependencies;
 
@@ -40,20 +40,20 @@ final class ScheduleStep {
   /** How many sends and other steps still need the frame. */
   int remainingUses;
 
-  ScheduleStep(ChunkRoute route, int slot, int from) {
+  ExchangeStep(ChunkRoute route, int slot, int from) {
     this.route = route;
     this.slot = slot;
     this.from = from;
   }
 
-  ScheduleStep sendTo(List<Integer> members) {
+  ExchangeStep sendTo(List<Integer> members) {
     to.addAll(members);
     remainingUses += members.size();
     return this;
   }
 
-  ScheduleStep withInputs(List<ScheduleStep> addends) {
-    for (ScheduleStep addend : addends) {
+  ExchangeStep withInputs(List<ExchangeStep> addends) {
+    for (ExchangeStep addend : addends) {
       inputs.add(addend);
       addend.remainingUses++;
       waitFor(addend);
@@ -61,7 +61,7 @@ final class ScheduleStep {
     return this;
   }
 
-  void waitFor(ScheduleStep dependency) {
+  void waitFor(ExchangeStep dependency) {
     dependency.dependents.add(this);
     pendingDependencies++;
   }

@@ -20,10 +20,10 @@ import org.junit.jupiter.params.provider.CsvSource;
  * Tests the choice of shares in a simulated group whose rounds take exactly the time that its links
  * allow.
  */
-class PartitionBalancerTest {
+class OwnerShareBalancerTest {
   private static final class SimulatedGroup {
     final double[] mbits;
-    final PartitionBalancer balancer;
+    final OwnerShareBalancer balancer;
     final List<TensorPartition> history = new ArrayList<>();
     long bytes = 8_000_000;
 
@@ -34,7 +34,7 @@ class PartitionBalancerTest {
 
     SimulatedGroup(String links) {
       mbits = numbers(links);
-      balancer = new PartitionBalancer(mbits.length);
+      balancer = new OwnerShareBalancer(mbits.length);
     }
 
     SimulatedGroup run(int rounds) {
@@ -126,7 +126,7 @@ class PartitionBalancerTest {
     for (int seed = 0; seed < 100; seed++) {
       Random random = new Random(seed);
       int members = 3 + random.nextInt(6);
-      PartitionBalancer balancer = new PartitionBalancer(members);
+      OwnerShareBalancer balancer = new OwnerShareBalancer(members);
       for (int round = 0; round < 60; round++) {
         long length = random.nextLong(65_536L * members, 1L << (20 + random.nextInt(16)));
         TensorPartition partition = balancer.partition(length, 4);

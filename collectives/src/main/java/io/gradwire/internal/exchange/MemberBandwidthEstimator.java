@@ -9,13 +9,13 @@ import java.util.stream.IntStream;
 
 /**
  * Estimates the bandwidth of each member's link, in bytes per microsecond, for {@link
- * PartitionBalancer}.
+ * OwnerShareBalancer}.
  *
  * <p>A probe turn shows the slower of a link's two directions, and at most N-1 times the rate of
  * the slowest link. If a member sent its peers different samples, their ranges would differ and the
  * call would fail.
  */
-final class MemberBandwidths {
+final class MemberBandwidthEstimator {
   private static final int KEPT_ROUNDS = 3;
 
   private record RoundSpeed(OwnerShares shares, double microsPerByte) {}
@@ -25,7 +25,7 @@ final class MemberBandwidths {
   /** By member, the rate that the last probe measured, or 0 if unknown. */
   private final double[] probedRates;
 
-  MemberBandwidths(int members) {
+  MemberBandwidthEstimator(int members) {
     probedRates = new double[members];
   }
 
