@@ -9,7 +9,10 @@ import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import io.gradwire.internal.wire.ChunkReader;
+import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.MalformedMessageException;
+import io.gradwire.internal.wire.SpooledFrame;
 import io.gradwire.server.internal.config.ServerCodecs;
 import io.gradwire.server.internal.config.ShardRange;
 import io.gradwire.server.internal.config.TensorDescriptor;
@@ -46,7 +49,12 @@ final class PullReceiver {
   private final NavigableMap<Long, Long> versionOffsets = new TreeMap<>();
 
   private PagedFrame spare = new PagedFrame();
+  private PagedFrame body = spare;
   private @Nullable PagedFrame blob;
+
+  /** It is as large as a model, so it goes to a temporary file. */
+  private @Nullable SpooledFrame snapshot;
+
   private @Nullable Tensor localCopy;
   private @Nullable Tensor delta;
   private long keptBytes;
@@ -85,36 +93,54 @@ final class PullReceiver {
     summaries.clear();
     versionOffsets.clear();
     blob = null;
+    dropSnapshot();
     keptBytes = 0;
     filledLength = 0;
   }
 
-  /** Returns a buffer for an attachment, or throws if the server sends more than it may. */
-  PagedFrame allocateBody(AttachmentKind kind, long size) {
+  /** Returns where to store an attachment, or throws if the server sends more than it may. */
+  ChunkReader.Target beginBody(AttachmentKind kind, long size) {
     long maxBytes =
         switch (kind) {
           case VALUES -> Float.BYTES * Attachment.MAX_VALUES;
           case DELTA -> codec.maxFrameBytes(0);
           case SUMMARY -> RoundSummary.MAX_BYTES;
-          case BLOB -> descriptor.maxBlobBytes();
+          case BLOB, SNAPSHOT -> descriptor.maxBlobBytes();
         };
     long maxKept = range.maxDeltaLogBytes() + codec.maxFrameBytes(0) + 2L * RoundSummary.MAX_BYTES;
     if (size > maxBytes || keptBytes > maxKept) {
       throw new MalformedMessageException("sent more data than the tensor's size allows");
     }
-    PagedFrame frame =
-        kind == AttachmentKind.VALUES || kind == AttachmentKind.DELTA ? spare : new PagedFrame();
-    frame.resizeKeepingCapacity(size);
-    return frame;
+    if (kind == AttachmentKind.SNAPSHOT) {
+      dropSnapshot();
+      SpooledFrame spooled = new FrameSpool().allocate(size);
+      snapshot = spooled;
+      return (offset, bytes) -> {
+        if (snapshot == spooled) {
+          spooled.write(offset, bytes);
+        }
+      };
+    }
+    body = kind == AttachmentKind.VALUES || kind == AttachmentKind.DELTA ? spare : new PagedFrame();
+    body.resizeKeepingCapacity(size);
+    return body::write;
   }
 
-  void accept(Attachment header, PagedFrame body) {
+  private void dropSnapshot() {
+    if (snapshot != null) {
+      SpooledFrame.release(snapshot);
+      snapshot = null;
+    }
+  }
+
+  /** Called when the attachment's body is complete. */
+  void accept(Attachment header) {
     long startNs = stopwatch.getAsLong();
     if (header.kind() == AttachmentKind.VALUES) {
       overwrite(header, body);
     } else if (header.kind() == AttachmentKind.DELTA && !descriptor.isAveragingOnly()) {
       applyDelta(header.version(), body);
-    } else {
+    } else if (header.kind() != AttachmentKind.SNAPSHOT) {
       keptBytes += Long.SIZE + body.size();
       switch (header.kind()) {
         case DELTA -> {
@@ -208,16 +234,19 @@ final class PullReceiver {
     return summaries.values().stream().findAny().map(RoundSummary::decode);
   }
 
+  /** Returns the snapshot, which the caller must {@link SpooledFrame#release}, or else the blob. */
   Frame takeBlob() {
-    if (blob == null) {
+    Frame taken = snapshot != null ? snapshot : blob;
+    if (taken == null) {
       throw new MalformedMessageException("sent no blob");
     }
-    Frame taken = blob;
+    snapshot = null;
     blob = null;
     return taken;
   }
 
   void close() {
     codec.close();
+    dropSnapshot();
   }
 }

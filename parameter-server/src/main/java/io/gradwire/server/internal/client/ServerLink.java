@@ -29,6 +29,7 @@ import io.gradwire.transport.internal.InboundMessage;
 import io.gradwire.transport.internal.Reconnector;
 import io.gradwire.transport.internal.trust.ExpectedPeer;
 import io.netty.buffer.ByteBuf;
+import java.io.UncheckedIOException;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
@@ -344,7 +345,6 @@ final class ServerLink {
     private final ChunkReader chunkReader = new ChunkReader();
     private final PagedFrame answerBody = new PagedFrame();
     private @Nullable ServerReply header;
-    private PagedFrame body = answerBody;
 
     @Override
     public void opened(Connection connection) {
@@ -364,14 +364,17 @@ final class ServerLink {
           complete = read(message.bytes());
         }
         if (complete && header instanceof Attachment attachment) {
-          receiver().accept(attachment, body);
+          receiver().accept(attachment);
         } else if (complete && header instanceof Answer answer) {
-          onAnswer(new Outcome(answer, body.toByteArray()));
+          onAnswer(new Outcome(answer, answerBody.toByteArray()));
         }
       } catch (MalformedMessageException e) {
         fail(Status.PROTOCOL_ERROR, e.messageWithRemedy());
       } catch (CorruptFrameException e) {
         fail(Status.PROTOCOL_ERROR, "sent a corrupt delta: " + e.getMessage());
+      } catch (UncheckedIOException e) {
+        chunkReader.discardRest();
+        fail(Status.PROTOCOL_ERROR, "sent a model that cannot be stored, since " + e.getMessage());
       }
     }
 
@@ -383,14 +386,13 @@ final class ServerLink {
         header = ServerReply.read(in);
         long size = readCount(in);
         if (header instanceof Attachment attachment && isWaiting() && receiver != null) {
-          body = receiver.allocateBody(attachment.kind(), size);
+          chunkReader.begin(size, receiver.beginBody(attachment.kind(), size));
         } else if (header instanceof Answer && size <= TensorDescriptor.MAX_BYTES) {
-          body = answerBody;
-          body.resize(size);
+          answerBody.resize(size);
+          chunkReader.begin(size, answerBody::write);
         } else {
           throw new MalformedMessageException("sent a reply that the client did not request");
         }
-        chunkReader.begin(size, body::write);
       }
       return chunkReader.append(chunk);
     }

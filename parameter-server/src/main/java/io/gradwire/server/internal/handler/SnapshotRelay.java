@@ -13,7 +13,7 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * Passes a worker's state to other workers. A server that only averages holds no model, so a joiner
- * gets a member's. It keeps one handout, in the spool and not in the journal: after a restart the
+ * gets a member's. It keeps one snapshot, in the spool and not in the journal: after a restart the
  * joiner asks again.
  *
  * <p>Under ssp and async the server holds the weights, and a joiner gets only the latest note that
@@ -121,7 +121,9 @@ final class SnapshotRelay {
     }
   }
 
-  /** A joiner asks again after GONE, since the first workers send a note with their next push. */
+  /**
+   * A joiner asks again after EXPIRED, since the first workers send a note with their next push.
+   */
   private void sendNote(ClientConnection client) {
     if (note.length > 0) {
       client.answer(
@@ -155,7 +157,7 @@ final class SnapshotRelay {
               return null;
             }
             validWhile(() -> isStillStored(blob));
-            return attachment(ServerReply.AttachmentKind.BLOB, version, blob);
+            return attachment(ServerReply.AttachmentKind.SNAPSHOT, version, blob);
           }
 
           @Override

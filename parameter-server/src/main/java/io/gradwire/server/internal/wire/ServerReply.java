@@ -117,7 +117,9 @@ public sealed interface ServerReply {
     DELTA,
     /** The {@link RoundSummary} of a barrier, or of the round that produced the version. */
     SUMMARY,
-    BLOB
+    BLOB,
+    /** What a member has uploaded for other workers: its model, or a part of it. */
+    SNAPSHOT
   }
 
   /**
