@@ -145,7 +145,6 @@ class BadInputTest {
         "coordinator localhost:0 --state pom.xml/view | pom.xml/view cannot be written",
         "status | HOST:PORT",
         "status localhost | write host:port",
-        "status localhost:7000 --timeout 5 | a time with its unit",
         "soak --workers 1 | --workers is 1",
         "soak --min-members 4 | --min-members is 4; it must be from 1 to 3",
         "soak --duration 0s | --duration is 0s",
@@ -241,6 +240,8 @@ class BadInputTest {
           "status --timeout 100ms 127.0.0.1:" + mute.getLocalPort(),
           1,
           "did not answer within 100ms");
+      assertRefused(
+          "status --timeout 5 127.0.0.1:" + mute.getLocalPort(), 2, "a time with its unit");
     }
   }
 

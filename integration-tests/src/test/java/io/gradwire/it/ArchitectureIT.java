@@ -94,8 +94,7 @@ class ArchitectureIT {
   @ParameterizedTest
   @CsvSource({
     "io.netty.channel.. io.netty.bootstrap.., io.gradwire.transport.internal.netty",
-    "org.deeplearning4j.. org.nd4j.., io.gradwire.dl4j.. io.gradwire.experiments.model"
-        + " io.gradwire.experiments.train.run",
+    "org.deeplearning4j.. org.nd4j.., io.gradwire.dl4j.. io.gradwire.experiments.model",
     "ai.djl.., io.gradwire.djl.. io.gradwire.experiments.model",
     "org.apache.spark.. scala.., io.gradwire.spark..",
     "io.micrometer.., io.gradwire.metrics.. io.gradwire.cli..",
@@ -150,6 +149,7 @@ class ArchitectureIT {
             "..server.internal.client",
             "..server.internal.state",
             "io.gradwire.experiments.simulation.*",
+            "io.gradwire.experiments.invariants",
             "io.gradwire.testkit.internal.codec")
         .or()
         .haveNameMatching(

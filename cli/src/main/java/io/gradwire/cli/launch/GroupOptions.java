@@ -15,7 +15,6 @@ import java.util.ArrayList;
 import java.util.EnumMap;
 import java.util.HashMap;
 import java.util.List;
-import java.util.Locale;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Mixin;
@@ -173,16 +172,10 @@ public final class GroupOptions {
   private List<Map<String, String>> environments(ServerOptions servers) {
     int count = workerCount();
     SiteAssignment sites = siteCount == null ? null : new SiteAssignment(siteCount, count);
-    int linkCount = sites == null ? count : sites.count();
-    if (links.size() > 1 && links.size() != linkCount) {
-      throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "--link is given %d times for %d %s; give it once, or once for each",
-              links.size(),
-              linkCount,
-              sites == null ? "workers" : "sites"));
-    }
+    List<String> linkOfEach =
+        sites == null
+            ? FlagChecks.parseLinks("--link", links, count, "workers")
+            : FlagChecks.parseLinks("--link", links, sites.count(), "sites");
     String threads =
         Integer.toString(
             Math.max(1, Math.min(8, Runtime.getRuntime().availableProcessors() / count)));
@@ -206,9 +199,8 @@ public final class GroupOptions {
       variables.putIfAbsent("GRADWIRE_THREADS", threads);
       DJL_OFFLINE_VARIABLES.forEach(variables::putIfAbsent);
       if (!links.isEmpty()) {
-        int linkIndex = sites == null ? rank : sites.indexOf(rank);
         variables.put(
-            "GRADWIRE_LINK", LinkProfile.parse(links.get(linkIndex % links.size())).toString());
+            SettingKey.LINK.key(), linkOfEach.get(sites == null ? rank : sites.indexOf(rank)));
       }
       if (sites != null) {
         variables.put(SettingKey.SITE.key(), sites.nameOf(rank));

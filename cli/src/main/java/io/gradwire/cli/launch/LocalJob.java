@@ -1,19 +1,25 @@
 package io.gradwire.cli.launch;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import io.gradwire.cli.Main;
 import io.gradwire.cli.process.ChildJvm;
 import io.gradwire.cli.process.LocalPorts;
 import io.gradwire.cli.process.OutputReader;
 import io.gradwire.cli.process.ProcessGroup;
+import io.gradwire.cli.process.TempDirectory;
 import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.internal.telemetry.TraceFile;
+import io.gradwire.internal.watch.TraceFile;
+import java.net.URLEncoder;
 import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.function.Consumer;
 import java.util.function.IntFunction;
+import java.util.function.Predicate;
 import picocli.CommandLine.Model.CommandSpec;
 
 /**
@@ -61,8 +67,8 @@ public record LocalJob(
       TraceFile.prepare(trace, true);
     }
     // These close in reverse order, so workers that are being stopped can still leave their group.
-    try (SiteLinkFiles linkFiles = new SiteLinkFiles();
-        JobCoordinator coordinator = openCoordinator();
+    try (TempDirectory linkFiles = new TempDirectory("gradwire-links");
+        JobCoordinator coordinator = new JobCoordinator(settings, port);
         LocalServerProcesses serverProcesses = new LocalServerProcesses(servers);
         ProcessGroup processes = new ProcessGroup()) {
       serverProcesses.supervise(processes::close);
@@ -77,7 +83,7 @@ public record LocalJob(
             if (servers.count() > 0) {
               variables.put(SettingKey.SERVERS.key(), serverProcesses.addresses());
             }
-            linkFiles.assignTo(variables);
+            shareLinkWithinSite(variables, linkFiles);
             Process worker = processes.start(command, variables);
             onStart.accept(worker);
             return worker;
@@ -88,10 +94,15 @@ public record LocalJob(
     }
   }
 
-  private JobCoordinator openCoordinator() {
-    return settings.embeddedCoordinator()
-        ? new HostedCoordinator(port, settings.transport())
-        : new ExternalCoordinator(settings.coordinator(), settings.transport().trust());
+  /** Gives a worker the file through which its site shares an emulated link, unless it has one. */
+  private static void shareLinkWithinSite(Map<String, String> variables, TempDirectory files) {
+    Predicate<SettingKey> isSet = key -> !variables.getOrDefault(key.key(), "").isBlank();
+    if (isSet.test(SettingKey.SITE)
+        && isSet.test(SettingKey.LINK)
+        && !isSet.test(SettingKey.LINK_FILE)) {
+      String name = URLEncoder.encode(variables.get(SettingKey.SITE.key()), UTF_8) + ".link";
+      variables.put(SettingKey.LINK_FILE.key(), files.folder().resolve(name).toString());
+    }
   }
 
   /** A MASTER_PORT that no coordinator uses, for programs that hold their own rendezvous on it. */

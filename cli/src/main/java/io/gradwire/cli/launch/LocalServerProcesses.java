@@ -122,12 +122,20 @@ public final class LocalServerProcesses implements AutoCloseable {
         .collect(Collectors.joining(","));
   }
 
+  /** Kills a server with SIGKILL, and returns once it has been restarted. */
+  public void killAndRestart(int index) throws InterruptedException {
+    // Kill through the handle, because Process's own method also closes its streams.
+    process(index).toHandle().destroyForcibly();
+    process(index).waitFor();
+    restart(index);
+  }
+
   public Process process(int index) {
     return servers.get(index).process;
   }
 
   /** Restarts an exited server on the same port, and returns once it is listening. */
-  public void restart(int index) throws InterruptedException {
+  private void restart(int index) throws InterruptedException {
     servers.set(index, start(index, ports.get(index)));
     awaitPort(index);
   }

@@ -9,9 +9,8 @@ import io.gradwire.server.internal.config.ConsistencyMode;
 import io.gradwire.transport.internal.LinkProfile;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
-import java.util.Locale;
-import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Option;
 
@@ -86,14 +85,7 @@ public final class ServerOptions {
           "--servers starts local servers, but GRADWIRE_SERVERS names others; leave"
               + " out one of the two");
     }
-    if (links.size() > 1 && links.size() != count) {
-      throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "--server-link is given %d times for %d servers; give it once, or once for each",
-              links.size(),
-              count));
-    }
+    FlagChecks.parseLinks("--server-link", links, count, "servers");
   }
 
   /**
@@ -111,13 +103,9 @@ public final class ServerOptions {
                     UNLIMITED_RATE, UNLIMITED_RATE, workerLink.roundTrip(), workerLink.jitter())
                 .toString();
     List<String> all =
-        IntStream.range(0, count)
-            .mapToObj(
-                index ->
-                    links.isEmpty()
-                        ? defaultLink
-                        : LinkProfile.parse(links.get(index % links.size())).toString())
-            .toList();
+        links.isEmpty()
+            ? Collections.nCopies(count, defaultLink)
+            : FlagChecks.parseLinks("--server-link", links, count, "servers");
     if (state != null) {
       FlagChecks.requireWritable("--state", state);
     }

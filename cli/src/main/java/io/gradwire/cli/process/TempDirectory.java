@@ -5,30 +5,34 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.Locale;
 import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 
 /**
- * A temporary folder that is deleted with its contents when it is closed or this JVM shuts down.
+ * A temporary folder, made at its first use, that is deleted with its contents when it is closed or
+ * this JVM shuts down.
  */
 public final class TempDirectory implements AutoCloseable {
-  private final Path folder;
+  private final String prefix;
+  private @Nullable Path folder;
 
   public TempDirectory(String prefix) {
-    try {
-      folder = Files.createTempDirectory(prefix);
-    } catch (IOException e) {
-      throw new UncheckedIOException(
-          String.format(
-              Locale.ROOT,
-              "cannot make a temporary folder (%s); set -Djava.io.tmpdir in JAVA_OPTS",
-              e.getMessage()),
-          e);
-    }
-    Runtime.getRuntime().addShutdownHook(new Thread(this::close));
+    this.prefix = prefix;
   }
 
-  public Path folder() {
+  public synchronized Path folder() {
+    if (folder == null) {
+      try {
+        folder = Files.createTempDirectory(prefix);
+      } catch (IOException e) {
+        throw new UncheckedIOException(
+            "cannot make a temporary folder ("
+                + e.getMessage()
+                + "); set -Djava.io.tmpdir in JAVA_OPTS",
+            e);
+      }
+      Runtime.getRuntime().addShutdownHook(new Thread(this::close));
+    }
     return folder;
   }
 
@@ -39,6 +43,8 @@ public final class TempDirectory implements AutoCloseable {
 
   @Override
   public synchronized void close() {
-    delete(folder.toFile());
+    if (folder != null) {
+      delete(folder.toFile());
+    }
   }
 }

@@ -7,9 +7,9 @@ import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.experiments.report.MetricAggregator;
+import io.gradwire.experiments.report.ReportingGroup;
+import io.gradwire.experiments.report.Timings;
 import io.gradwire.internal.group.GroupCommunicator;
-import java.util.Arrays;
 import java.util.SplittableRandom;
 import java.util.function.IntPredicate;
 import java.util.stream.IntStream;
@@ -24,29 +24,16 @@ import java.util.stream.IntStream;
  * @param wrong the number of elements that differ from rank 0's or, without compression, from the
  *     exact sum
  */
-public record AllReduceTiming(
+record AllReduceTiming(
     long bytes, int ranks, double micros, double wireBytes, double siteBytes, long wrong) {
-  private static final long MAX_BYTES = 4L << 30;
-
-  /** Checks the sizes that the flags {@code -b} and {@code -e} give. */
-  public static void requireSizeRange(long minBytes, long maxBytes) {
-    if (minBytes < Float.BYTES || minBytes > maxBytes || maxBytes > MAX_BYTES) {
-      throw new IllegalArgumentException(
-          "the sizes run from "
-              + minBytes
-              + " to "
-              + maxBytes
-              + " bytes; -b must not exceed -e, and both must be from 4 to 4G");
-    }
-  }
 
   /** The tensor's size divided by the time, in GB/s. */
-  public double algorithmBandwidth() {
+  double algorithmBandwidth() {
     return bytes / micros / 1e3;
   }
 
   /** The rate in GB/s that a dense all-reduce would need on each link to be this fast. */
-  public double busBandwidth() {
+  double busBandwidth() {
     return algorithmBandwidth() * 2 * (ranks - 1) / ranks;
   }
 
@@ -54,7 +41,7 @@ public record AllReduceTiming(
    * Times back-to-back calls, as in training, on Gaussian data seeded by rank. All members must
    * call it.
    */
-  public static AllReduceTiming measure(
+  static AllReduceTiming measure(
       Communicator world, Compression compression, int length, int warmUps, int calls) {
     float[] input = gaussian(world.rank(), length);
     float[] data = new float[length];
@@ -88,24 +75,18 @@ public record AllReduceTiming(
             .filter(differs.or(i -> Float.compare(data[i], rankZeroResult[i]) != 0))
             .count();
     double[] sums =
-        MetricAggregator.sum(
-            world,
-            sent / calls / world.size(),
-            (double) wrong,
-            crossSiteBytes / calls / world.size());
+        ReportingGroup.ofCollectives(world)
+            .sum(
+                sent / calls / world.size(), (double) wrong, crossSiteBytes / calls / world.size());
 
     return new AllReduceTiming(
         (long) Float.BYTES * length, world.size(), median, sums[0], sums[2], (long) sums[1]);
   }
 
-  /**
-   * Returns the median of the times' means over the ranks. Overwrites {@code times} with the sorted
-   * means.
-   */
+  /** Replaces the times by their means over the ranks, and returns the median of those. */
   static double medianOfMeans(Communicator world, float[] times) {
     world.allReduce(Tensor.wrap(times), ReduceOp.MEAN);
-    Arrays.sort(times);
-    return (times[(times.length - 1) / 2] + times[times.length / 2]) / 2.0;
+    return Timings.median(IntStream.range(0, times.length).mapToDouble(i -> times[i]).toArray());
   }
 
   static float[] gaussian(int rank, int length) {

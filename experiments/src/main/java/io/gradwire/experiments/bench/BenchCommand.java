@@ -10,9 +10,9 @@ import picocli.CommandLine.Command;
     description = "Run a benchmark.",
     subcommands = {
       WanSweepCommand.class,
-      AllReduceCommand.class,
+      AllReduceBenchmarkCommand.class,
       ShardingBenchmarkCommand.class,
-      KernelsCommand.class,
+      KernelBenchmarkCommand.class,
       ServerBenchmarkCommand.class,
       ServerLoadCommand.class
     })

@@ -4,7 +4,7 @@ import io.gradwire.Communicator;
 import io.gradwire.cli.process.LocalPorts;
 import io.gradwire.cli.process.ProcessGroup;
 import io.gradwire.compress.Compression;
-import io.gradwire.experiments.report.MetricAggregator;
+import io.gradwire.experiments.report.ReportingGroup;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
@@ -28,7 +28,7 @@ import java.util.stream.IntStream;
  * <p>A group on loopback makes the calls itself. Over a slow link that would take too long, so each
  * worker runs a private loopback group that the measured group does not see.
  */
-public final class JitWarmUp {
+final class JitWarmUp {
   private static final int LENGTH = 1024;
   private static final int CALLS = 600;
 
@@ -54,7 +54,7 @@ public final class JitWarmUp {
    *
    * @param maxElements the number of elements in the longest call that will be timed
    */
-  public static void run(Communicator world, Compression compression, long maxElements)
+  static void run(Communicator world, Compression compression, long maxElements)
       throws InterruptedException {
     WorkerSettings settings = GroupCommunicator.of(world).settings();
     boolean slowLink = isEmulated(settings) || !settings.coordinator().isLoopback();
@@ -94,7 +94,7 @@ public final class JitWarmUp {
   }
 
   private static boolean isTrueOnAnyRank(Communicator world, boolean local) {
-    return MetricAggregator.sum(world, local ? 1 : 0)[0] > 0;
+    return ReportingGroup.ofCollectives(world).sum(local ? 1 : 0)[0] > 0;
   }
 
   private static long compilingMillis() {

@@ -14,6 +14,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.concurrent.Callable;
 import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.Spec;
@@ -55,17 +56,7 @@ final class ServerBenchmarkCommand implements Callable<Integer> {
       description = "The tensor's size in fp32 (default: 8M).")
   String size = "8M";
 
-  @Option(
-      names = {"-n", "--iters"},
-      paramLabel = "N",
-      description = "Timed rounds (default: 5).")
-  int rounds = 5;
-
-  @Option(
-      names = {"-w", "--warmup_iters"},
-      paramLabel = "N",
-      description = "Untimed warm-up rounds (default: 2).")
-  int warmUps = 2;
+  @Mixin RepetitionOptions rounds = new RepetitionOptions(5, 2);
 
   @Option(names = "--json", description = "Print one JSON object for each number of servers.")
   boolean json;
@@ -75,8 +66,7 @@ final class ServerBenchmarkCommand implements Callable<Integer> {
     counts.forEach(
         count -> FlagChecks.requireInRange("--servers", count, 1, ServerSettings.MAX_COUNT));
     FlagChecks.requireInRange("--clients", clients, 1, MAX_CLIENTS);
-    FlagChecks.requireInRange("-n", rounds, 1, MAX_ROUNDS);
-    FlagChecks.requireInRange("-w", warmUps, 0, MAX_ROUNDS);
+    rounds.requireAtMost(MAX_ROUNDS);
     String serverLink = LinkProfile.parse(link).toString();
     long bytes = UnitParser.parseBytes("--bytes", size) / Float.BYTES * Float.BYTES;
     if (bytes == 0 || bytes > MAX_BYTES) {
@@ -90,14 +80,7 @@ final class ServerBenchmarkCommand implements Callable<Integer> {
           clients,
           bytes,
           serverLink);
-      out.printf(
-          Locale.ROOT,
-          "#%7s %10s %10s %9s %7s%n",
-          "servers",
-          "round ms",
-          "Mbit/s",
-          "speed-up",
-          "wrong");
+      out.println("#servers   round ms     Mbit/s  speed-up   wrong");
     }
     List<ServerTiming> timings = new ArrayList<>();
     for (int count : counts) {
@@ -107,7 +90,11 @@ final class ServerBenchmarkCommand implements Callable<Integer> {
               new ServerLaunchConfig(Collections.nCopies(count, serverLink), null))) {
         timing =
             ServerTiming.measure(
-                servers.addresses(), clients, (int) (bytes / Float.BYTES), warmUps, rounds);
+                servers.addresses(),
+                clients,
+                (int) (bytes / Float.BYTES),
+                rounds.warmUps,
+                rounds.timed);
       }
       timings.add(timing);
       double speedUp = timing.megabitsPerSecond() / timings.get(0).megabitsPerSecond();
@@ -118,12 +105,9 @@ final class ServerBenchmarkCommand implements Callable<Integer> {
                   .put("server_link", serverLink)
                   .put("clients", clients)
                   .put("bytes", bytes)
-                  .put("round_ms", timing.roundMs())
-                  .put("bytes_sent", Math.round(timing.bytesSent()))
-                  .put("bytes_received", Math.round(timing.bytesReceived()))
+                  .putAll(timing)
                   .put("mbit_per_second", timing.megabitsPerSecond())
                   .put("speed_up", speedUp)
-                  .put("wrong", timing.wrong())
                   .toString()
               : String.format(
                   Locale.ROOT,

@@ -2,6 +2,7 @@ package io.gradwire.experiments.bench;
 
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.experiments.report.Timings;
 import io.gradwire.server.Receipt;
 import io.gradwire.server.ServerClient;
 import io.gradwire.server.ServerTensor;
@@ -9,9 +10,7 @@ import io.gradwire.server.TensorOptions;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.SplittableRandom;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.CompletionException;
 import java.util.function.ToLongFunction;
 
 /**
@@ -23,43 +22,40 @@ import java.util.function.ToLongFunction;
  * @param bytesReceived the bytes that they read in a round
  * @param wrong the number of elements in the clients' last results that are not the mean
  */
-public record ServerTiming(double roundMs, double bytesSent, double bytesReceived, long wrong) {
+record ServerTiming(double roundMs, long bytesSent, long bytesReceived, long wrong) {
   private static final Duration CONNECT_TIMEOUT = Duration.ofSeconds(30);
 
   /** One client, with its gradient and its result. */
   @SuppressWarnings("ArrayRecordComponent") // Never compared.
-  private record BenchmarkClient(
-      ServerClient client, ServerTensor tensor, float[] gradient, float[] mean) {}
+  private record PushingWorker(ServerTensor tensor, float[] gradient, float[] mean) {
+    CompletableFuture<Receipt> pushPull() {
+      return tensor.pushPullAsync(Tensor.wrap(gradient), 1, Tensor.wrap(mean));
+    }
+  }
 
   /** {@code servers} lists addresses in the format of {@code GRADWIRE_SERVERS}. */
-  public static ServerTiming measure(
-      String servers, int clients, int length, int warmUps, int rounds) {
+  static ServerTiming measure(String servers, int clients, int length, int warmUps, int rounds) {
     List<ServerClient> open = new ArrayList<>();
     try {
-      List<BenchmarkClient> benchmarkClients = new ArrayList<>();
+      List<PushingWorker> workers = new ArrayList<>();
       for (int rank = 0; rank < clients; rank++) {
         ServerClient client =
             ServerClient.builder().servers(servers).rank(rank).joinTimeout(CONNECT_TIMEOUT).build();
         open.add(client);
         ServerTensor tensor =
             client.init("dense", Layout.flat(length), TensorOptions.defaults().workers(clients));
-        SplittableRandom random = new SplittableRandom(rank);
-        float[] gradient = new float[length];
-        for (int i = 0; i < length; i++) {
-          gradient[i] = (float) random.nextGaussian();
-        }
-        benchmarkClients.add(new BenchmarkClient(client, tensor, gradient, new float[length]));
+        float[] gradient = AllReduceTiming.gaussian(rank, length);
+        workers.add(new PushingWorker(tensor, gradient, new float[length]));
       }
-      run(benchmarkClients, warmUps);
+      run(workers, warmUps);
       long sentBefore = total(open, ServerClient::bytesSent);
       long receivedBefore = total(open, ServerClient::bytesReceived);
-      long startNs = System.nanoTime();
-      run(benchmarkClients, rounds);
+      double ms = Timings.millisOf(() -> run(workers, rounds));
       return new ServerTiming(
-          (System.nanoTime() - startNs) / 1e6 / rounds,
-          (double) (total(open, ServerClient::bytesSent) - sentBefore) / rounds,
-          (double) (total(open, ServerClient::bytesReceived) - receivedBefore) / rounds,
-          countWrong(benchmarkClients, length));
+          ms / rounds,
+          (total(open, ServerClient::bytesSent) - sentBefore) / rounds,
+          (total(open, ServerClient::bytesReceived) - receivedBefore) / rounds,
+          countWrong(workers, length));
     } finally {
       open.forEach(ServerClient::close);
     }
@@ -69,20 +65,11 @@ public record ServerTiming(double roundMs, double bytesSent, double bytesReceive
     return clients.stream().mapToLong(count).sum();
   }
 
-  private static void run(List<BenchmarkClient> benchmarkClients, int rounds) {
-    try {
-      for (int round = 0; round < rounds; round++) {
-        List<CompletableFuture<Receipt>> calls =
-            benchmarkClients.stream()
-                .map(
-                    each ->
-                        each.tensor.pushPullAsync(
-                            Tensor.wrap(each.gradient), 1, Tensor.wrap(each.mean)))
-                .toList();
-        calls.forEach(CompletableFuture::join);
-      }
-    } catch (CompletionException e) {
-      throw e.getCause() instanceof RuntimeException cause ? cause : e;
+  private static void run(List<PushingWorker> workers, int rounds) {
+    for (int round = 0; round < rounds; round++) {
+      List<CompletableFuture<Receipt>> calls =
+          workers.stream().map(PushingWorker::pushPull).toList();
+      calls.forEach(ShardingTiming::await);
     }
   }
 
@@ -90,24 +77,24 @@ public record ServerTiming(double roundMs, double bytesSent, double bytesReceive
    * Every client must have the same bits as the first, and those must equal the mean up to
    * rounding.
    */
-  private static long countWrong(List<BenchmarkClient> benchmarkClients, int length) {
+  private static long countWrong(List<PushingWorker> workers, int length) {
     long wrong = 0;
     for (int i = 0; i < length; i++) {
       double sum = 0;
-      for (BenchmarkClient benchmarkClient : benchmarkClients) {
-        sum += benchmarkClient.gradient[i];
+      for (PushingWorker worker : workers) {
+        sum += worker.gradient[i];
       }
-      float first = benchmarkClients.get(0).mean[i];
-      boolean right = Math.abs(first - sum / benchmarkClients.size()) < 1e-5;
-      for (BenchmarkClient benchmarkClient : benchmarkClients) {
-        wrong += right && benchmarkClient.mean[i] == first ? 0 : 1;
+      float first = workers.get(0).mean[i];
+      boolean right = Math.abs(first - sum / workers.size()) < 1e-5;
+      for (PushingWorker worker : workers) {
+        wrong += right && worker.mean[i] == first ? 0 : 1;
       }
     }
     return wrong;
   }
 
   /** The throughput, summed over both directions. */
-  public double megabitsPerSecond() {
+  double megabitsPerSecond() {
     return Byte.SIZE * (bytesSent + bytesReceived) / roundMs / 1e3;
   }
 }

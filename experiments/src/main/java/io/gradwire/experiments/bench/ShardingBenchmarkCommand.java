@@ -52,17 +52,7 @@ final class ShardingBenchmarkCommand implements Callable<Integer> {
       description = "The compression of ZeRO++'s gradients (default: int4:feedback=false).")
   String gradients = ShardingOptions.defaults().gradients().toString();
 
-  @Option(
-      names = {"-n", "--iters"},
-      paramLabel = "N",
-      description = "Timed steps (default: 5).")
-  int steps = 5;
-
-  @Option(
-      names = {"-w", "--warmup_iters"},
-      paramLabel = "N",
-      description = "Untimed warm-up steps (default: 3).")
-  int warmUps = 3;
+  @Mixin RepetitionOptions steps = new RepetitionOptions(5, 3);
 
   @Option(names = "--json", description = "Print one JSON object for each scheme.")
   boolean json;
@@ -78,16 +68,15 @@ final class ShardingBenchmarkCommand implements Callable<Integer> {
         ShardingOptions.defaults().weights(fp16).gradients(fp16).secondCopy(false);
     FlagChecks.requireInRange("--layers", layers, 1, MAX_LAYERS);
     FlagChecks.requireInRange("--parameters", parameters, layers, 1_000_000_000);
-    FlagChecks.requireInRange("-n", steps, 1, MAX_STEPS);
-    FlagChecks.requireInRange("-w", warmUps, 0, MAX_STEPS);
+    steps.requireAtMost(MAX_STEPS);
     if (group.startsWorkers()) {
       return group.createJob().runSameCommand(spec);
     }
     try (Communicator world = group.join()) {
-      AllReduceCommand.requireAllMembers(world);
+      AllReduceBenchmarkCommand.requireAllMembers(world);
       ShardingTiming baseline = measure(world, plain);
       ShardingTiming timing = measure(world, zeroPlusPlus);
-      AllReduceCommand.requireAllMembers(world);
+      AllReduceBenchmarkCommand.requireAllMembers(world);
       if (world.view().isLeader()) {
         PrintWriter out = spec.commandLine().getOut();
         if (json) {
@@ -102,7 +91,8 @@ final class ShardingBenchmarkCommand implements Callable<Integer> {
   }
 
   private ShardingTiming measure(Communicator world, ShardingOptions options) {
-    return ShardingTiming.measure(world, options, layers, parameters / layers, warmUps, steps);
+    return ShardingTiming.measure(
+        world, options, layers, parameters / layers, steps.warmUps, steps.timed);
   }
 
   private void print(
@@ -113,15 +103,7 @@ final class ShardingBenchmarkCommand implements Callable<Integer> {
         world.size(),
         parameters / layers * layers,
         layers);
-    out.printf(
-        Locale.ROOT,
-        "#%7s %14s %14s %11s %12s %9s%n",
-        "scheme",
-        "between sites",
-        "all bytes",
-        "forward ms",
-        "backward ms",
-        "step ms");
+    out.println("# scheme  between sites      all bytes  forward ms  backward ms   step ms");
     out.println(asRow("fp16", baseline));
     out.println(asRow("zero++", timing));
     out.println(
@@ -129,14 +111,14 @@ final class ShardingBenchmarkCommand implements Callable<Integer> {
             ? String.format(
                 Locale.ROOT,
                 "# ZeRO++ sends %.2f times less between sites",
-                baseline.siteBytes() / timing.siteBytes())
+                (double) baseline.siteBytes() / timing.siteBytes())
             : "# nothing crossed between sites; pass --sites 2, or set GRADWIRE_SITE");
   }
 
   private static String asRow(String scheme, ShardingTiming timing) {
     return String.format(
         Locale.ROOT,
-        "%8s %,14.0f %,14.0f %11.1f %12.1f %9.1f",
+        "%8s %,14d %,14d %11.1f %12.1f %9.1f",
         scheme,
         timing.siteBytes(),
         timing.wireBytes(),
@@ -158,11 +140,7 @@ final class ShardingBenchmarkCommand implements Callable<Integer> {
         .put("second_copy", options.secondCopy())
         .put("workers", world.size())
         .put("parameters", parameters / layers * layers)
-        .put("site_bytes", Math.round(timing.siteBytes()))
-        .put("wire_bytes", Math.round(timing.wireBytes()))
-        .put("site_ratio", baseline.siteBytes() / timing.siteBytes())
-        .put("forward_ms", timing.forwardMs())
-        .put("backward_ms", timing.backwardMs())
-        .put("step_ms", timing.stepMs());
+        .putAll(timing)
+        .put("site_ratio", (double) baseline.siteBytes() / timing.siteBytes());
   }
 }

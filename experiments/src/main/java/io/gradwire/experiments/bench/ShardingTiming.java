@@ -4,7 +4,7 @@ import io.gradwire.Communicator;
 import io.gradwire.Round;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.experiments.report.MetricAggregator;
+import io.gradwire.experiments.report.ReportingGroup;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.training.ShardedParameters;
 import io.gradwire.training.ShardedParameters.Pass;
@@ -26,14 +26,14 @@ import java.util.stream.Stream;
  * @param wireBytes the mean bytes that a worker sends in a step
  * @param siteBytes the part of {@code wireBytes} that goes to other sites
  */
-public record ShardingTiming(
-    double forwardMs, double backwardMs, double stepMs, double wireBytes, double siteBytes) {
+record ShardingTiming(
+    double forwardMs, double backwardMs, double stepMs, long wireBytes, long siteBytes) {
 
   /**
    * Times steps on Gaussian weights and gradients. Gathers are prefetched one layer ahead, and
    * reductions run asynchronously.
    */
-  public static ShardingTiming measure(
+  static ShardingTiming measure(
       Communicator communicator,
       ShardingOptions options,
       int layers,
@@ -89,9 +89,10 @@ public record ShardingTiming(
             .mapToDouble(times -> AllReduceTiming.medianOfMeans(world, times))
             .toArray();
     double[] bytes =
-        MetricAggregator.sum(
-            world, sent / steps / world.size(), crossSiteBytes / steps / world.size());
-    return new ShardingTiming(medians[0], medians[1], medians[2], bytes[0], bytes[1]);
+        ReportingGroup.ofCollectives(world)
+            .sum(sent / steps / world.size(), crossSiteBytes / steps / world.size());
+    return new ShardingTiming(
+        medians[0], medians[1], medians[2], Math.round(bytes[0]), Math.round(bytes[1]));
   }
 
   private static void runPass(
@@ -108,7 +109,8 @@ public record ShardingTiming(
     }
   }
 
-  private static void await(CompletableFuture<?> call) {
+  /** Waits for a call, and throws its own failure. */
+  static void await(CompletableFuture<?> call) {
     try {
       call.join();
     } catch (CompletionException e) {

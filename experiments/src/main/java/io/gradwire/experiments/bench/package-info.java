@@ -1,7 +1,4 @@
-/**
- * The {@code bench} commands. Each has a class that parses its flags and prints its table, and one
- * that takes the timing. They use no training framework.
- */
+/** The {@code bench} commands. They use no training framework. */
 @NullMarked
 package io.gradwire.experiments.bench;
 

@@ -27,6 +27,7 @@ import io.gradwire.experiments.train.run.TrainingPlan;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.Replica;
+import io.gradwire.training.ReplicaOptions;
 import java.util.Arrays;
 import java.util.Objects;
 import java.util.concurrent.atomic.DoubleAdder;
@@ -40,13 +41,16 @@ final class LanguageModel implements TrainableModel {
   private final TransformerStage block;
   private final Model model;
   private final NextByteLoss loss = new NextByteLoss();
-  private int batch = 1;
+  private final int batch;
+  private final CosineLearningRate rate;
   private @Nullable ReplicaTrainer trainer;
   private @Nullable Pipeline<NDList> pipeline;
 
   private record Batch(NDList bytes, NDList next) {}
 
-  LanguageModel(TransformerDimensions size, TransformerStage block) {
+  LanguageModel(TransformerDimensions size, TransformerStage block, TrainingPlan plan) {
+    batch = plan.batch();
+    rate = new CosineLearningRate(plan.learningRate(), plan.steps());
     context = size.context();
     this.block = block;
     if (!Engine.hasEngine(ENGINE)) {
@@ -68,23 +72,20 @@ final class LanguageModel implements TrainableModel {
   }
 
   @Override
-  public Replica attach(Communicator world, TrainingPlan plan) {
+  public Replica attach(
+      Communicator world, ReplicaOptions replica, @Nullable PipelineOptions stages) {
     closeTrainer();
-    batch = plan.batch();
+
     TrainingConfig config =
         new DefaultTrainingConfig(loss)
             .optDevices(new Device[] {model.getNDManager().getDevice()})
-            .optOptimizer(
-                Adam.builder()
-                    .optLearningRateTracker(
-                        new CosineLearningRate(plan.learningRate(), plan.steps()))
-                    .build());
-    PipelineOptions stages = plan.pipeline();
+            .optOptimizer(Adam.builder().optLearningRateTracker(rate).build());
+
     if (stages != null) {
       pipeline = GradwireDjl.pipeline(model, config, world, stages, block.inputShape(batch));
       return pipeline;
     }
-    trainer = GradwireDjl.newTrainer(model, config, world, plan.replica());
+    trainer = GradwireDjl.newTrainer(model, config, world, replica);
     trainer.initialize(block.inputShape(batch));
     return trainer.replica();
   }

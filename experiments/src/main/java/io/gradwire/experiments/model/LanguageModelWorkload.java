@@ -61,6 +61,6 @@ public record LanguageModelWorkload(TextDataset text, TransformerDimensions size
   @Override
   public TrainableModel createModel(TrainingPlan plan, int rank) {
     return new LanguageModel(
-        size, new TransformerStage(size, plan.seed(), rank % plan.stages(), plan.stages()));
+        size, new TransformerStage(size, plan.seed(), rank % plan.stages(), plan.stages()), plan);
   }
 }

@@ -5,9 +5,12 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.dl4j.GradwireDl4j;
 import io.gradwire.experiments.data.ClassificationTask;
 import io.gradwire.experiments.data.ExampleSet;
+import io.gradwire.experiments.train.run.OptimizerKind;
 import io.gradwire.experiments.train.run.TrainableModel;
 import io.gradwire.experiments.train.run.TrainingPlan;
+import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.Replica;
+import io.gradwire.training.ReplicaOptions;
 import java.util.List;
 import java.util.SplittableRandom;
 import java.util.stream.IntStream;
@@ -20,12 +23,15 @@ import org.jspecify.annotations.Nullable;
 import org.nd4j.linalg.activations.Activation;
 import org.nd4j.linalg.dataset.DataSet;
 import org.nd4j.linalg.factory.Nd4j;
+import org.nd4j.linalg.learning.config.Adam;
+import org.nd4j.linalg.learning.config.Nesterovs;
 import org.nd4j.linalg.lossfunctions.LossFunctions;
 
 /** A DL4J classifier with ReLU layers, trained with a cosine learning rate. */
 final class MlpClassifier implements TrainableModel {
 
   private static final int TEST_BATCH = 500;
+  private static final double MOMENTUM = 0.9;
 
   private final MultiLayerNetwork network;
   private final int classes;
@@ -34,13 +40,16 @@ final class MlpClassifier implements TrainableModel {
   MlpClassifier(ClassificationTask task, TrainingPlan plan) {
     List<Integer> widths = task.widths();
     classes = task.classes();
+    CosineLearningRate rate = new CosineLearningRate(plan.learningRate(), plan.steps());
     NeuralNetConfiguration.ListBuilder layers =
         new NeuralNetConfiguration.Builder()
             // Avoid a seed of 0, which makes ND4J seed from the clock.
             .seed(new SplittableRandom(plan.seed()).nextLong(1, Integer.MAX_VALUE))
             .weightInit(WeightInit.XAVIER)
             .updater(
-                plan.optimizer().updater(new CosineLearningRate(plan.learningRate(), plan.steps())))
+                plan.optimizer() == OptimizerKind.ADAM
+                    ? new Adam(rate)
+                    : new Nesterovs(rate, MOMENTUM))
             .list();
     int last = widths.size() - 2;
     for (int i = 0; i < last; i++) {
@@ -62,8 +71,9 @@ final class MlpClassifier implements TrainableModel {
   }
 
   @Override
-  public Replica attach(Communicator world, TrainingPlan plan) {
-    return GradwireDl4j.attach(network, world, plan.replica());
+  public Replica attach(
+      Communicator world, ReplicaOptions replica, @Nullable PipelineOptions stages) {
+    return GradwireDl4j.attach(network, world, replica);
   }
 
   @Override

@@ -10,6 +10,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.KernelSelfTest;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.MomentumUpdate;
+import io.gradwire.experiments.report.Timings;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
@@ -90,49 +91,38 @@ public final class CodecProfiler implements AutoCloseable {
     return copyNs;
   }
 
-  private static double median(double[] values) {
-    return Arrays.stream(values).sorted().skip(values.length / 2).findFirst().orElseThrow();
-  }
-
   private double time(IntFunction<Runnable> passOfLength) {
     int small = Math.min(side, JIT_SIDE);
     Runnable warming = passOfLength.apply(small * small);
     IntStream.range(0, JIT_PASSES).forEach(pass -> warming.run());
     Runnable pass = passOfLength.apply(side * side);
-    double[] times = new double[SETTLING_PASSES + TIMED_PASSES];
-    for (int i = 0; i < times.length; i++) {
-      long startNs = System.nanoTime();
-      pass.run();
-      times[i] = (double) (System.nanoTime() - startNs) / gradient.length();
-    }
-    return median(Arrays.copyOfRange(times, SETTLING_PASSES, times.length));
+    IntStream.range(0, SETTLING_PASSES).forEach(settling -> pass.run());
+    double[] times = new double[TIMED_PASSES];
+    Arrays.setAll(times, timed -> Timings.millisOf(pass));
+    return Timings.median(times) * 1e6 / gradient.length();
   }
 
   /** The times for each element of the two kernel passes in an exchange of local updates. */
   double[] localUpdateNs() {
     Tensor[] buffers =
         Stream.generate(() -> kernels.allocate(gradient.length())).limit(4).toArray(Tensor[]::new);
-    return new double[] {
-      time(
-          n ->
-              () ->
-                  kernels.rebase(
-                      gradient.slice(0, n),
-                      buffers[0].slice(0, n),
-                      buffers[1].slice(0, n),
-                      buffers[2].slice(0, n),
-                      1,
-                      1,
-                      buffers[3].slice(0, n))),
-      time(
-          n ->
-              () ->
-                  kernels.accumulate(
-                      buffers[3].slice(0, n),
-                      new MomentumUpdate(-1, 0, false),
-                      null,
-                      buffers[1].slice(0, n)))
-    };
+    IntFunction<Runnable> rebase =
+        n ->
+            () ->
+                kernels.rebase(
+                    gradient.slice(0, n),
+                    buffers[0].slice(0, n),
+                    buffers[1].slice(0, n),
+                    buffers[2].slice(0, n),
+                    1,
+                    1,
+                    buffers[3].slice(0, n));
+    MomentumUpdate subtract = new MomentumUpdate(-1, 0, false);
+    IntFunction<Runnable> apply =
+        n ->
+            () ->
+                kernels.accumulate(buffers[3].slice(0, n), subtract, null, buffers[1].slice(0, n));
+    return new double[] {time(rebase), time(apply)};
   }
 
   CodecCost measure(Compression compression) {
@@ -144,7 +134,8 @@ public final class CodecProfiler implements AutoCloseable {
               runRounds(spec, side, SETTLING_PASSES + TIMED_PASSES)
                   .subList(SETTLING_PASSES, SETTLING_PASSES + TIMED_PASSES);
           ToDoubleFunction<ToDoubleFunction<Round>> perElement =
-              metric -> median(timed.stream().mapToDouble(metric).toArray()) / gradient.length();
+              metric ->
+                  Timings.median(timed.stream().mapToDouble(metric).toArray()) / gradient.length();
           return new CodecCost(
               perElement.applyAsDouble(round -> (double) round.frameBytes()),
               perElement.applyAsDouble(round -> (double) round.encodeTime().toNanos()),

@@ -4,10 +4,10 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.cli.common.FlagChecks;
 import io.gradwire.cli.common.JsonLine;
+import io.gradwire.cli.common.TextLines;
 import io.gradwire.compress.Compression;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.LinkProfile;
-import java.io.PrintWriter;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -129,7 +129,7 @@ public final class PlanCommand implements Runnable {
             each ->
                 spec.commandLine().getOut().println(asJson(each, each.equals(chosen), costModel)));
       } else {
-        print(job, costModel, all, chosen);
+        spec.commandLine().getOut().println(asText(job, costModel, all, chosen));
       }
     }
   }
@@ -149,52 +149,44 @@ public final class PlanCommand implements Runnable {
         .put("recommended", chosen);
   }
 
-  private void print(
+  private String asText(
       StepCostModel.Job job, StepCostModel costModel, List<StepForecast> all, StepForecast chosen) {
-    PrintWriter out = spec.commandLine().getOut();
+    TextLines text = new TextLines();
     String name =
         "%-" + all.stream().mapToInt(each -> each.spec().length()).max().orElseThrow() + "s";
-    out.printf(
-        Locale.ROOT,
-        "%,d parameters on %d workers, link %s, %,.1f ms of compute a step%n%n",
-        job.parameters(),
-        job.workers(),
-        job.link(),
-        job.stepMs());
-    out.printf(
-        Locale.ROOT,
-        name + "  %-8s %16s %12s %16s%n",
+    text.add(
+        "%,d parameters on %d workers, link %s, %,.1f ms of compute a step%n",
+        job.parameters(), job.workers(), job.link(), job.stepMs());
+    text.add(
+        name + "  %-8s %16s %12s %16s",
         "spec",
         "exchange",
         "bytes a step",
         "ms a step",
         "more memory, MB");
     for (StepForecast each : all) {
-      out.printf(
-          Locale.ROOT,
-          name + "  %-8s %,16.0f %,12.1f %,16.1f%n",
+      text.add(
+          name + "  %-8s %,16.0f %,12.1f %,16.1f",
           each.spec(),
           routingName(each),
           each.bytes(),
           each.stepMs(),
           each.memoryBytes() / 1e6);
     }
-    out.printf(
-        Locale.ROOT,
-        "%nUse %s: the least lossy of the usual schemes within 10%% of the fastest step.%n",
+    text.add(
+        "%nUse %s: the least lossy of the usual schemes within 10%% of the fastest step.",
         chosen.spec());
-    out.printf(
-        Locale.ROOT,
-        "The codecs were timed here, where a copy runs at %,.1f GB/s",
-        costModel.hostCopyRate() / 1e9);
-    if (copyRate != null || costModel.assumesAccelerator()) {
-      out.printf(Locale.ROOT, ", and scaled to %,.1f GB/s", costModel.copyRate() / 1e9);
+    boolean scaled = copyRate != null || costModel.assumesAccelerator();
+    text.add(
+        "The codecs were timed here, where a copy runs at %,.1f GB/s"
+            + (scaled ? ", and scaled to %,.1f GB/s." : "."),
+        costModel.hostCopyRate() / 1e9,
+        costModel.copyRate() / 1e9);
+    if (costModel.assumesAccelerator()) {
+      text.add(
+          "That is a guess, since the step is too short for this machine; give yours with"
+              + " --copy-rate.");
     }
-    out.println(
-        costModel.assumesAccelerator()
-            ? ".\n"
-                + "That is a guess, since the step is too short for this machine; give yours with"
-                + " --copy-rate."
-            : ".");
+    return text.toString();
   }
 }

@@ -6,10 +6,11 @@ import me.tongfei.progressbar.DelegatingProgressBarConsumer;
 import me.tongfei.progressbar.ProgressBar;
 import me.tongfei.progressbar.ProgressBarBuilder;
 import me.tongfei.progressbar.ProgressBarStyle;
+import org.jspecify.annotations.Nullable;
 
 /**
  * A progress bar on standard error. It is redrawn in place on a terminal, and otherwise printed as
- * a new line every few seconds.
+ * a new line every few seconds. With {@code --json} it is shown only on a terminal.
  */
 public final class ConsoleProgressBar implements AutoCloseable {
   /** Set by bin/gradwire, because a JVM cannot detect whether its standard error is a terminal. */
@@ -18,24 +19,23 @@ public final class ConsoleProgressBar implements AutoCloseable {
   private static final int WIDTH = 79;
 
   private final PrintWriter err;
-  private final ProgressBar bar;
+  private final ProgressBarBuilder builder;
+  private final boolean enabled;
+  private @Nullable ProgressBar bar;
 
-  public ConsoleProgressBar(PrintWriter err, String task, long done, long total) {
+  public ConsoleProgressBar(PrintWriter err, String task, long total, boolean json) {
     this.err = err;
-    ProgressBarBuilder builder =
+    enabled = !json || IS_TERMINAL;
+    builder =
         new ProgressBarBuilder()
             .setTaskName(task)
             .setInitialMax(total)
-            .startsFrom(done, Duration.ZERO)
             .setStyle(ProgressBarStyle.ASCII)
             .setUpdateIntervalMillis(IS_TERMINAL ? 200 : 5000)
             .setConsumer(new DelegatingProgressBarConsumer(line -> draw(err, line), WIDTH));
-    bar = (IS_TERMINAL ? builder.continuousUpdate() : builder).build();
-  }
-
-  /** Whether to show a bar. With {@code --json} it is shown only on a terminal. */
-  public static boolean isEnabled(boolean json) {
-    return !json || IS_TERMINAL;
+    if (IS_TERMINAL) {
+      builder.continuousUpdate();
+    }
   }
 
   /** Prints a permanent line, after erasing any bar that is on the terminal's current line. */
@@ -55,15 +55,23 @@ public final class ConsoleProgressBar implements AutoCloseable {
     }
   }
 
+  /** Shows the bar, if it is not shown yet, with this much done. */
   public void update(long done, String message) {
-    bar.setExtraMessage(message).stepTo(done);
+    if (enabled) {
+      bar = bar == null ? builder.startsFrom(done, Duration.ZERO).build() : bar;
+      bar.setExtraMessage(message).stepTo(done);
+    }
   }
 
+  /** Ends the bar's line. A later update begins a new one. */
   @Override
   public void close() {
-    bar.close();
-    if (IS_TERMINAL) {
-      err.println();
+    if (bar != null) {
+      bar.close();
+      bar = null;
+      if (IS_TERMINAL) {
+        err.println();
+      }
     }
   }
 }

@@ -2,8 +2,12 @@ package io.gradwire.experiments.report;
 
 import io.gradwire.Communicator;
 import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.WorkerContext;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.SortedMap;
 
@@ -20,7 +24,11 @@ public interface ReportingGroup extends AutoCloseable {
     WorkerContext workerContext = WorkerContext.of(world);
     return workerContext.settings().serverSettings().hasServers()
         ? new ServerReportingGroup(workerContext)
-        : new CommunicatorGroup(GroupCommunicator.of(world));
+        : ofCollectives(world);
+  }
+
+  static ReportingGroup ofCollectives(Communicator world) {
+    return new CollectiveReportingGroup(GroupCommunicator.of(world));
   }
 
   /**
@@ -32,6 +40,28 @@ public interface ReportingGroup extends AutoCloseable {
   /** Checks that all workers have the same call signature, and returns their payloads by rank. */
   SortedMap<Integer, byte[]> gather(CallSignature call, byte[] payload);
 
+  /** Returns each worker's measurements, in rank order. All workers must call it together. */
+  default List<double[]> gather(double... values) {
+    ByteBuffer payload = ByteBuffer.allocate(values.length * Double.BYTES);
+    payload.asDoubleBuffer().put(values);
+    CallSignature call =
+        CallSignature.of("tally").with(SignatureField.OPTION, "measurements", values.length);
+    List<double[]> all = new ArrayList<>();
+    for (byte[] bytes : gather(call, payload.array()).values()) {
+      double[] workerValues = new double[values.length];
+      ByteBuffer.wrap(bytes).asDoubleBuffer().get(workerValues);
+      all.add(workerValues);
+    }
+    return all;
+  }
+
+  /** Sums each measurement over the workers, which must call it together. */
+  default double[] sum(double... values) {
+    double[] sums = new double[values.length];
+    gather(values).forEach(addend -> Arrays.setAll(sums, i -> sums[i] + addend[i]));
+    return sums;
+  }
+
   /** Whether this worker should print the report, as of the latest call. */
   boolean isReporter();
 
@@ -42,7 +72,7 @@ public interface ReportingGroup extends AutoCloseable {
   void close();
 
   /** The implementation that uses a communicator's collectives. */
-  record CommunicatorGroup(GroupCommunicator world) implements ReportingGroup {
+  record CollectiveReportingGroup(GroupCommunicator world) implements ReportingGroup {
     @Override
     public void checkAtStart(CallSignature call) {
       world.callIfMember(() -> gather(call, new byte[0]));

@@ -1,6 +1,7 @@
 package io.gradwire.experiments.soak;
 
 import io.gradwire.experiments.invariants.RoundReport;
+import io.gradwire.experiments.report.Timings;
 import java.util.ArrayList;
 import java.util.EnumMap;
 import java.util.HashMap;
@@ -59,9 +60,8 @@ public final class PauseRecorder {
             .mapToDouble(pauseNs -> (double) pauseNs / 1e6)
             .sorted()
             .toArray();
-    int count = ms.length;
-    return count == 0
+    return ms.length == 0
         ? new Summary(0, Double.NaN, Double.NaN)
-        : new Summary(count, (ms[(count - 1) / 2] + ms[count / 2]) / 2, ms[count - 1]);
+        : new Summary(ms.length, Timings.median(ms), ms[ms.length - 1]);
   }
 }

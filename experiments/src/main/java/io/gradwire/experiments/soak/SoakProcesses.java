@@ -8,9 +8,11 @@ import io.gradwire.cli.process.OutputReader;
 import io.gradwire.cli.process.ProcessGroup;
 import io.gradwire.cli.process.TempDirectory;
 import io.gradwire.internal.settings.HostPort;
-import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.transport.internal.UnitParser;
+import java.io.IOException;
+import java.io.UncheckedIOException;
 import java.nio.file.Path;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.BlockingQueue;
@@ -28,14 +30,17 @@ final class SoakProcesses implements AutoCloseable {
   private static final List<String> SMALL_JVM_OPTIONS =
       List.of("-Xms16m", "-Xmx256m", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData");
 
+  /**
+   * Java cannot send SIGSTOP, so a shell does. It sends SIGCONT when its standard input closes, so
+   * no process stays suspended if this JVM is killed.
+   */
+  private static final String SUSPEND_SCRIPT =
+      "trap '' TERM; kill -STOP $0; echo; read -r line; kill -CONT $0";
+
   /** A line of output from a process, or its exit. The exit is queued after all its lines. */
   sealed interface Event {}
 
-  /** A line of a worker's standard output. */
   record OutputLine(int rank, String line, long atNs) implements Event {}
-
-  /** A line of a worker's standard error, or any line from the coordinator. */
-  record LogLine(int rank, String line, long atNs) implements Event {}
 
   record Exited(int rank, int status) implements Event {}
 
@@ -73,44 +78,32 @@ final class SoakProcesses implements AutoCloseable {
                 SMALL_JVM_OPTIONS,
                 SoakWorker.class,
                 List.of(plan.compression().toString(), checkpoints().toString()));
+    Map<String, String> variables = new HashMap<>();
+    variables.put("RANK", rank == COORDINATOR ? "" : Integer.toString(rank));
+    variables.put("WORLD_SIZE", Integer.toString(plan.workers()));
+    variables.put("GRADWIRE_MIN_MEMBERS", Integer.toString(plan.minMembers()));
+    variables.put("GRADWIRE_COORDINATOR", coordinator.toString());
+    variables.put("GRADWIRE_JOB", "soak");
+    variables.put("GRADWIRE_PEER_TIMEOUT", UnitParser.format(plan.peerTimeout()));
+    variables.put("GRADWIRE_BIND", "");
+    variables.put("GRADWIRE_ADVERTISE", "");
+    // The Vector API is slow without the optimizing JIT compiler.
+    variables.put("GRADWIRE_KERNELS", "scalar");
+    variables.put("GRADWIRE_THREADS", "1");
     if (sites != null && rank != COORDINATOR) {
-      builder.environment().put(SettingKey.SITE.key(), sites.nameOf(rank));
+      variables.put("GRADWIRE_SITE", sites.nameOf(rank));
     }
-    Process process =
-        processes.start(
-            builder,
-            Map.of(
-                "RANK",
-                rank == COORDINATOR ? "" : Integer.toString(rank),
-                "WORLD_SIZE",
-                Integer.toString(plan.workers()),
-                "GRADWIRE_MIN_MEMBERS",
-                Integer.toString(plan.minMembers()),
-                "GRADWIRE_COORDINATOR",
-                coordinator.toString(),
-                "GRADWIRE_JOB",
-                "soak",
-                "GRADWIRE_PEER_TIMEOUT",
-                UnitParser.format(plan.peerTimeout()),
-                "GRADWIRE_BIND",
-                "",
-                "GRADWIRE_ADVERTISE",
-                "",
-                // The Vector API is slow without the optimizing JIT compiler.
-                "GRADWIRE_KERNELS",
-                "scalar",
-                "GRADWIRE_THREADS",
-                "1"));
+    Process process = processes.start(builder, variables);
     ProcessGroup.startDaemon(() -> captureOutput(rank, process));
     return process;
   }
 
   private void captureOutput(int rank, Process process) {
-    Consumer<String> log = line -> events.add(new LogLine(rank, line, System.nanoTime()));
+
     Consumer<String> output = line -> events.add(new OutputLine(rank, line, System.nanoTime()));
     OutputReader reader = new OutputReader();
-    reader.readLines(process.getErrorStream(), log);
-    reader.readLines(process.getInputStream(), rank == COORDINATOR ? log : output);
+    reader.readLines(process.getErrorStream(), output);
+    reader.readLines(process.getInputStream(), output);
     try {
       int status = process.waitFor();
       reader.awaitEnd();
@@ -120,8 +113,20 @@ final class SoakProcesses implements AutoCloseable {
     }
   }
 
-  SuspendedProcess suspend(Process worker) {
-    return new SuspendedProcess(worker, processes);
+  /** Stops a worker with SIGSTOP, and returns the action that lets it continue. */
+  Runnable suspend(Process worker) {
+    Process shell =
+        processes.start(
+            new ProcessBuilder("sh", "-c", SUSPEND_SCRIPT, Long.toString(worker.pid()))
+                .redirectError(ProcessBuilder.Redirect.DISCARD),
+            Map.of());
+    try {
+      shell.getInputStream().readNBytes(1);
+    } catch (IOException e) {
+      throw new UncheckedIOException("cannot freeze a worker: " + e.getMessage(), e);
+    }
+    // This closes the shell's standard input, since the script ignores SIGTERM.
+    return shell::destroy;
   }
 
   /**

@@ -116,7 +116,7 @@ final class SoakRunner {
     faultCounts.merge(fault.kind(), 1, Integer::sum);
     err.println(addToLog(System.nanoTime(), "round " + checker.rounds() + ": " + fault));
     if (fault.kind().freezes()) {
-      schedule(fault.duration(), processes.suspend(target)::resume);
+      schedule(fault.duration(), processes.suspend(target));
       return;
     }
     awaitingExit.put(rank, fault);
@@ -187,8 +187,7 @@ final class SoakRunner {
       SoakProcesses.Event event = processes.poll(POLL_MS);
       if (event instanceof SoakProcesses.OutputLine output) {
         onOutputLine(output);
-      } else if (event instanceof SoakProcesses.LogLine logLine) {
-        addToLog(logLine.atNs(), name(logLine.rank()) + ": " + logLine.line());
+
       } else if (event instanceof SoakProcesses.Exited exited) {
         onExit(exited);
       }

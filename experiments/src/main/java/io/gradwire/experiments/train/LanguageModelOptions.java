@@ -1,5 +1,8 @@
 package io.gradwire.experiments.train;
 
+import static io.gradwire.cli.common.FlagChecks.badInput;
+import static io.gradwire.cli.common.FlagChecks.rejectFlags;
+
 import io.gradwire.cli.common.FlagChecks;
 import io.gradwire.compress.Compression;
 import io.gradwire.experiments.data.TextDataset;
@@ -11,7 +14,6 @@ import io.gradwire.training.PipelineOptions;
 import io.gradwire.transport.internal.UnitParser;
 import java.nio.file.Path;
 import java.util.List;
-import java.util.Locale;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Option;
@@ -21,7 +23,6 @@ import picocli.CommandLine.ParseResult;
 final class LanguageModelOptions {
   static final int DEFAULT_STEPS = 512;
   static final int DEFAULT_BATCH = 16;
-  static final double DEFAULT_RATE = 0.001;
 
   private static final int MAX_WIDTH = 4096;
   private static final int MAX_LAYERS = 256;
@@ -109,20 +110,13 @@ final class LanguageModelOptions {
     if (FlagChecks.requireInRange("--width", width, TransformerDimensions.HEAD_WIDTH, MAX_WIDTH)
             % TransformerDimensions.HEAD_WIDTH
         != 0) {
-      throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "--width is %d; it must be a multiple of %d, the width of one head",
-              width,
-              TransformerDimensions.HEAD_WIDTH));
+      throw badInput(
+          "--width is %d; it must be a multiple of %d, the width of one head",
+          width, TransformerDimensions.HEAD_WIDTH);
     }
     if (stages > layers) {
-      throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "--stages is %d, but there are only %d layers to share; raise --layers",
-              stages,
-              layers));
+      throw badInput(
+          "--stages is %d, but there are only %d layers to share; raise --layers", stages, layers);
     }
     if (stages == 1) {
       rejectFlags(parsed, PIPELINE_FLAGS, "is for a model in stages; add --stages 2");
@@ -133,14 +127,6 @@ final class LanguageModelOptions {
           "is for the buffers of aqsgd; add --activations aqsgd");
     } else if (bufferFolder != null) {
       FlagChecks.requireWritable("--buffer-dir", bufferFolder);
-    }
-  }
-
-  private static void rejectFlags(ParseResult parsed, List<String> flags, String reason) {
-    for (String flag : flags) {
-      if (parsed.hasMatchedOption(flag)) {
-        throw new IllegalArgumentException(flag + " " + reason);
-      }
     }
   }
 

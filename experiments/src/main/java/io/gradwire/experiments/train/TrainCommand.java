@@ -1,11 +1,14 @@
 package io.gradwire.experiments.train;
 
+import static io.gradwire.cli.common.FlagChecks.badInput;
+
 import io.gradwire.Communicator;
 import io.gradwire.GradwireException;
 import io.gradwire.cli.common.FlagChecks;
 import io.gradwire.cli.launch.GroupOptions;
 import io.gradwire.cli.launch.LocalJob;
 import io.gradwire.cli.launch.ServerOptions;
+import io.gradwire.experiments.report.ConsoleProgressBar;
 import io.gradwire.experiments.train.run.TrainingPlan;
 import io.gradwire.experiments.train.run.TrainingResult;
 import io.gradwire.experiments.train.run.TrainingRun;
@@ -20,7 +23,6 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.concurrent.Callable;
-import java.util.function.BooleanSupplier;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Model.CommandSpec;
@@ -41,6 +43,9 @@ public final class TrainCommand implements Callable<Integer> {
   /** The JVM's exit status after SIGTERM. */
   private static final int SIGTERM_STATUS = 143;
 
+  public static final String PROGRESS_LABEL = "training";
+  private static final double LOSS_SMOOTHING = 0.05;
+
   @Spec CommandSpec spec;
   @Mixin GroupOptions group;
   @Mixin TrainOptions options;
@@ -58,6 +63,7 @@ public final class TrainCommand implements Callable<Integer> {
   boolean json;
 
   private volatile boolean terminated;
+  private double recentLoss = Double.NaN;
 
   @Override
   public Integer call() throws InterruptedException {
@@ -77,29 +83,14 @@ public final class TrainCommand implements Callable<Integer> {
       options.validatePlan(workers);
       return job.runSameCommand(spec);
     }
-    TrainOptions.SelectedWorkload selected = options.loadWorkload();
-    TrainingWorkload workload = selected.workload();
+    TrainingWorkload workload = options.loadWorkload();
     try (Communicator world = group.join(servers)) {
       Runtime.getRuntime().addShutdownHook(new Thread(() -> leave(world)));
       WorkerSettings settings = WorkerContext.of(world).settings();
       options.requireCompatible(settings);
-      TrainingPlan plan = options.plan(selected, world.size(), json);
-      // Only the last stage of a pipeline knows the loss.
-      BooleanSupplier showsProgress = () -> world.view().index() == plan.stages() - 1;
-      TrainingResult result;
-      boolean printsReport;
-      try (TrainingProgressBar progress =
-          new TrainingProgressBar(
-              spec.commandLine().getErr(), TrainingRun.totalSteps(plan), showsProgress, json)) {
-        TrainingRun run =
-            new TrainingRun(world, workload, plan, pace(world.rank(), world.size()), progress);
-        if (world.view().isLeader()) {
-          warnIfAqSgdSeesOneEpoch(workload, plan, world.size());
-        }
-        result = run.run();
-        printsReport = run.isReporter();
-      }
-      if (printsReport) {
+      TrainingPlan plan = options.plan(workload, world.size(), json);
+      TrainingResult result = train(world, workload, plan);
+      if (result.isReporter()) {
         TrainingReport report = new TrainingReport(options.model, workload, plan, settings, result);
         spec.commandLine().getOut().println(json ? report.asJson() : report.asText());
       }
@@ -110,6 +101,32 @@ public final class TrainCommand implements Callable<Integer> {
         return SIGTERM_STATUS;
       }
       throw e;
+    }
+  }
+
+  private TrainingResult train(Communicator world, TrainingWorkload workload, TrainingPlan plan) {
+    try (ConsoleProgressBar bar =
+        new ConsoleProgressBar(
+            spec.commandLine().getErr(), PROGRESS_LABEL, TrainingRun.totalSteps(plan), json)) {
+      TrainingRun.Observer showProgress =
+          (step, loss) -> {
+            // One worker shows the bar, and only the last stage of a pipeline knows the loss.
+            if (world.view().index() == plan.stages() - 1) {
+              recentLoss =
+                  Double.isFinite(recentLoss)
+                      ? recentLoss + LOSS_SMOOTHING * (loss - recentLoss)
+                      : loss;
+              bar.update(step, String.format(Locale.ROOT, "loss %.3f", recentLoss));
+            } else {
+              bar.close();
+            }
+          };
+      TrainingRun run =
+          new TrainingRun(world, workload, plan, pace(world.rank(), world.size()), showProgress);
+      if (world.view().isLeader()) {
+        warnIfAqSgdSeesOneEpoch(workload, plan, world.size());
+      }
+      return run.run();
     }
   }
 
@@ -127,12 +144,8 @@ public final class TrainCommand implements Callable<Integer> {
 
   private Duration pace(int rank, int workers) {
     if (paces.size() > 1 && paces.size() != workers) {
-      throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "--pace has %d times for %d workers; give one, or one for each",
-              paces.size(),
-              workers));
+      throw badInput(
+          "--pace has %d times for %d workers; give one, or one for each", paces.size(), workers);
     }
     List<Duration> all =
         paces.stream()

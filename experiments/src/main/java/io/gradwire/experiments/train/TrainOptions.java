@@ -1,5 +1,8 @@
 package io.gradwire.experiments.train;
 
+import static io.gradwire.cli.common.FlagChecks.badInput;
+import static java.util.Objects.requireNonNullElse;
+
 import io.gradwire.cli.common.FlagChecks;
 import io.gradwire.cli.launch.ServerOptions;
 import io.gradwire.experiments.data.ClassificationTask;
@@ -16,8 +19,6 @@ import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.ShardingOptions;
 import java.nio.file.Path;
-import java.util.Locale;
-import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
@@ -29,6 +30,7 @@ import picocli.CommandLine.ParseResult;
  */
 final class TrainOptions {
   private static final int DEFAULT_BATCH = 64;
+  private static final double DEFAULT_ADAM_RATE = 0.001;
   private static final int DEFAULT_DENSE_STEPS = 4;
 
   /**
@@ -149,21 +151,16 @@ final class TrainOptions {
 
   @Mixin LanguageModelOptions language;
 
-  /** A workload with its default number of steps and learning rate. */
-  record SelectedWorkload(TrainingWorkload workload, int steps, double learningRate) {}
-
   private void checkServers() {
     servers.check();
     if (!servers.areUsed()) {
       return;
     }
     if (sharded || language.stages > 1) {
-      throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "%s splits the model among the workers, but with parameter servers each worker holds"
-                  + " all of it; leave out that flag or the servers",
-              sharded ? "--sharded" : "--stages"));
+      throw badInput(
+          "%s splits the model among the workers, but with parameter servers each worker holds"
+              + " all of it; leave out that flag or the servers",
+          sharded ? "--sharded" : "--stages");
     }
     ServerCodecs.requireSupported(replicaOptions(1).compression());
   }
@@ -198,8 +195,8 @@ final class TrainOptions {
         || data != null
         || evalEvery != null
         || (long) batch() * workers > MIN_WORDNET_EXAMPLES) {
-      SelectedWorkload selected = loadWorkload();
-      plan(selected, workers, true).validate(selected.workload(), workers);
+      TrainingWorkload workload = loadWorkload();
+      plan(workload, workers, true).validate(workload, workers);
     }
   }
 
@@ -208,12 +205,12 @@ final class TrainOptions {
   }
 
   private int batch() {
-    return Objects.requireNonNullElse(
+    return requireNonNullElse(
         batch, isLanguageModel() ? LanguageModelOptions.DEFAULT_BATCH : DEFAULT_BATCH);
   }
 
   private OptimizerKind optimizer() {
-    return switch (Objects.requireNonNullElse(optimizer, isLanguageModel() ? "adam" : "nesterov")) {
+    return switch (requireNonNullElse(optimizer, isLanguageModel() ? "adam" : "nesterov")) {
       case "nesterov" -> OptimizerKind.NESTEROV;
       case "adam" -> OptimizerKind.ADAM;
       default ->
@@ -237,15 +234,14 @@ final class TrainOptions {
     if (weights != null) {
       throw new IllegalArgumentException("--weights is for sharded weights; add --sharded");
     }
-    return ReplicaOptions.of(Objects.requireNonNullElse(compression, defaultSpec));
+    return ReplicaOptions.of(requireNonNullElse(compression, defaultSpec));
   }
 
   void check(ParseResult parsed) {
     FlagChecks.requireInRange("--checkpoint-every", checkpointEvery, 1, MAX_COUNT);
-    FlagChecks.requireInRange("--stop-at", Objects.requireNonNullElse(stopAt, 1), 1, MAX_COUNT);
+    FlagChecks.requireInRange("--stop-at", requireNonNullElse(stopAt, 1), 1, MAX_COUNT);
     checkServers();
-    FlagChecks.requireInRange(
-        "--eval-every", Objects.requireNonNullElse(evalEvery, 1), 1, MAX_COUNT);
+    FlagChecks.requireInRange("--eval-every", requireNonNullElse(evalEvery, 1), 1, MAX_COUNT);
     if (evalEvery != null && language.stages > 1) {
       throw new IllegalArgumentException(
           "--eval-every scores copies of a whole model, and no stage holds one; leave out that or"
@@ -271,45 +267,43 @@ final class TrainOptions {
           "--lr is " + learningRate + "; it must be a number above 0");
     }
     FlagChecks.requireInRange("--batch", batch(), 1, MAX_COUNT);
-    FlagChecks.requireInRange("--steps", Objects.requireNonNullElse(steps, 1), 1, MAX_COUNT);
-    FlagChecks.requireInRange(
-        "--dense-steps", Objects.requireNonNullElse(denseSteps, 0), 0, MAX_COUNT);
+    FlagChecks.requireInRange("--steps", requireNonNullElse(steps, 1), 1, MAX_COUNT);
+    FlagChecks.requireInRange("--dense-steps", requireNonNullElse(denseSteps, 0), 0, MAX_COUNT);
   }
 
-  SelectedWorkload loadWorkload() {
+  TrainingWorkload loadWorkload() {
     if (isLanguageModel()) {
-      return new SelectedWorkload(
-          language.workload(data, validate),
-          LanguageModelOptions.DEFAULT_STEPS,
-          LanguageModelOptions.DEFAULT_RATE);
+      return language.workload(data, validate);
     }
     ClassificationTask task = data == null ? WordNetDataset.load() : IdxFolder.load(data);
-    return new SelectedWorkload(
-        new ClassificationWorkload(validate ? task.withValidationSplit() : task),
-        task.steps(),
-        optimizer().defaultRate(task));
+    return new ClassificationWorkload(validate ? task.withValidationSplit() : task);
   }
 
-  TrainingPlan plan(SelectedWorkload selected, int workers, boolean json) {
+  TrainingPlan plan(TrainingWorkload workload, int workers, boolean json) {
     ReplicaOptions replica = replicaOptions(workers);
     PipelineOptions pipeline = language.pipeline(replica.compression());
     boolean exact =
         replica.compression().name().equals("none")
             && (pipeline == null || pipeline.activations().compression().name().equals("none"));
     int defaultDenseSteps = json || exact || servers.areUsed() ? 0 : DEFAULT_DENSE_STEPS;
-    int allSteps = Objects.requireNonNullElse(steps, selected.steps());
+    ClassificationTask task =
+        workload instanceof ClassificationWorkload classification ? classification.task() : null;
+    int allSteps =
+        requireNonNullElse(steps, task == null ? LanguageModelOptions.DEFAULT_STEPS : task.steps());
+    double defaultRate =
+        task == null || optimizer() == OptimizerKind.ADAM ? DEFAULT_ADAM_RATE : task.learningRate();
     return new TrainingPlan(
         replica,
         pipeline,
         optimizer(),
         allSteps,
         batch(),
-        Objects.requireNonNullElse(learningRate, selected.learningRate()),
+        requireNonNullElse(learningRate, defaultRate),
         seed,
-        Objects.requireNonNullElse(denseSteps, defaultDenseSteps),
-        Math.min(allSteps, Objects.requireNonNullElse(stopAt, allSteps)),
+        requireNonNullElse(denseSteps, defaultDenseSteps),
+        Math.min(allSteps, requireNonNullElse(stopAt, allSteps)),
         checkpoint,
         checkpointEvery,
-        Objects.requireNonNullElse(evalEvery, 0));
+        requireNonNullElse(evalEvery, 0));
   }
 }

@@ -1,7 +1,8 @@
 package io.gradwire.experiments.train;
 
 import io.gradwire.cli.common.JsonLine;
-import io.gradwire.experiments.train.run.CurvePoint;
+import io.gradwire.cli.common.TextLines;
+import io.gradwire.experiments.train.run.LearningCurvePoint;
 import io.gradwire.experiments.train.run.StepCost;
 import io.gradwire.experiments.train.run.TrainingPlan;
 import io.gradwire.experiments.train.run.TrainingResult;
@@ -10,8 +11,6 @@ import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.server.internal.config.ConsistencyMode;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.transport.internal.LinkProfile;
-import java.util.ArrayList;
-import java.util.List;
 import java.util.Locale;
 import java.util.function.BiConsumer;
 
@@ -24,12 +23,20 @@ record TrainingReport(
     TrainingResult result) {
   private static final int SHORT_HASH_CHARS = 16;
 
+  private int servers() {
+    return settings.serverSettings().addresses().size();
+  }
+
+  private ConsistencyMode consistency() {
+    return ConsistencyMode.parse(settings.serverSettings().consistency());
+  }
+
   private double compressionRatio() {
     return result.denseBytes() / result.cost().bytes();
   }
 
   private double activationRatio() {
-    return result.exactActivationBytes() / result.cost().activationBytes();
+    return plan.exactActivationBytes(workload) / result.cost().activationBytes();
   }
 
   String asJson() {
@@ -44,11 +51,9 @@ record TrainingReport(
             .put("seed", plan.seed())
             .put("link", link == null ? null : link.toString())
             .put("workers", result.workers())
-            .put("servers", result.servers())
-            .put(
-                "consistency",
-                ConsistencyMode.parse(settings.serverSettings().consistency()).toString())
-            .put("parameters", result.parameters())
+            .put("servers", servers())
+            .put("consistency", consistency().toString())
+            .put("parameters", workload.parameters())
             .put("samples", workload.train().size())
             .put("steps_per_epoch", result.stepsPerEpoch())
             .put("steps", result.lastStep())
@@ -71,7 +76,9 @@ record TrainingReport(
             .put("samples_per_second", cost.samplesPerSecond())
             .put("max_lead", result.maxLead())
             .put("ratio", compressionRatio())
-            .put("frame_ratio", result.gradientBytes() / cost.frameBytes())
+            .put(
+                "frame_ratio",
+                (double) Float.BYTES * workload.parameters() / plan.stages() / cost.frameBytes())
             .put("dense_step_ms", dense == null ? null : dense.stepMs());
     plan.replica().shardedWeights().ifPresent(spec -> line.put("weights_spec", spec.toString()));
     PipelineOptions pipeline = plan.pipeline();
@@ -87,161 +94,141 @@ record TrainingReport(
       line.put("site_bytes_per_step", cost.siteBytes());
     }
     if (!result.curve().isEmpty()) {
-      line.put("curve", result.curve().stream().map(TrainingReport::asJson).toList());
+      line.put("curve", result.curve());
     }
     return line.toString();
   }
 
-  private static JsonLine asJson(CurvePoint point) {
-    return new JsonLine()
-        .put("step", point.step())
-        .put("seconds", point.seconds())
-        .put("bytes", Math.round(point.bytes()))
-        .put("test_accuracy", point.accuracy())
-        .put("test_loss", point.loss());
-  }
-
   String asText() {
-    List<String> rows = new ArrayList<>();
+    TextLines rows = new TextLines();
     addSetUp(rows);
     addMeasurements(rows);
     addComparison(rows);
     addCurve(rows);
-    return String.join(System.lineSeparator(), rows);
+    return rows.toString();
   }
 
-  private void addSetUp(List<String> rows) {
+  private void addSetUp(TextLines rows) {
     LinkProfile link = settings.transport().link();
-    rows.add(row("task", "%s, %,d parameters", workload.description(), result.parameters()));
-    rows.add(
-        row(
-            "run",
-            "%,d steps%s on %d x batch %d%s",
-            result.lastStep(),
-            result.firstStep() == 0 ? "" : " (from step " + result.firstStep() + " here)",
-            result.replicas(),
-            plan.batch(),
-            link == null ? "" : ", emulated link " + link));
-    rows.add(row("compression", "%s", result.compression()));
-    if (result.servers() > 0) {
-      ConsistencyMode consistency = ConsistencyMode.parse(settings.serverSettings().consistency());
-      rows.add(
-          row(
-              "servers",
-              "%d, %s%s",
-              result.servers(),
-              consistency,
-              consistency.isSync() ? "" : "; the greatest lead was " + result.maxLead()));
+    rows.row("task", "%s, %,d parameters", workload.description(), workload.parameters());
+    rows.row(
+        "run",
+        "%,d steps%s on %d x batch %d%s",
+        result.lastStep(),
+        result.firstStep() == 0 ? "" : " (from step " + result.firstStep() + " here)",
+        result.replicas(),
+        plan.batch(),
+        link == null ? "" : ", emulated link " + link);
+    rows.row("compression", "%s", result.compression());
+    if (servers() > 0) {
+
+      rows.row(
+          "servers",
+          "%d, %s%s",
+          servers(),
+          consistency(),
+          consistency().isSync() ? "" : "; the greatest lead was " + result.maxLead());
     }
-    plan.replica()
-        .shardedWeights()
-        .ifPresent(spec -> rows.add(row("sharded", "weights as %s", spec)));
+    plan.replica().shardedWeights().ifPresent(spec -> rows.row("sharded", "weights as %s", spec));
     PipelineOptions pipeline = plan.pipeline();
     if (pipeline != null) {
-      rows.add(
-          row(
-              "pipeline",
-              "%d stages, %d micro-batches, activations as %s",
-              result.stages(),
-              Math.min(plan.batch(), pipeline.microBatches()),
-              pipeline.activations().compression()));
+      rows.row(
+          "pipeline",
+          "%d stages, %d micro-batches, activations as %s",
+          result.stages(),
+          Math.min(plan.batch(), pipeline.microBatches()),
+          pipeline.activations().compression());
     }
   }
 
-  private void addMeasurements(List<String> rows) {
+  private void addMeasurements(TextLines rows) {
     StepCost cost = result.cost();
-    rows.add(row("test accuracy", "%.1f%% (loss %.3f)", 100 * result.accuracy(), result.loss()));
+    rows.row("test accuracy", "%.1f%% (loss %.3f)", 100 * result.accuracy(), result.loss());
     addBytes(rows, cost);
     addTimes(rows, cost);
-    rows.add(row("kernels", "%s", settings.kernels().resolvedName()));
-    rows.add(
-        result.weightsAgree()
-            ? row(
-                "weights",
-                "the same on every %s (SHA-256 %s...)",
-                result.stages() == 1 ? "worker" : "replica",
-                result.weightHashes().get(0).substring(0, SHORT_HASH_CHARS))
-            : row("weights", "DIFFER between workers: %s", result.weightHashes()));
+    rows.row("kernels", "%s", settings.kernels().resolvedName());
+    if (result.weightsAgree()) {
+      rows.row(
+          "weights",
+          "the same on every %s (SHA-256 %s...)",
+          result.stages() == 1 ? "worker" : "replica",
+          result.weightHashes().get(0).substring(0, SHORT_HASH_CHARS));
+    } else {
+      rows.row("weights", "DIFFER between workers: %s", result.weightHashes());
+    }
   }
 
-  private void addBytes(List<String> rows, StepCost cost) {
-    if ((result.workers() > 1 || result.servers() > 0) && Double.isFinite(cost.stepMs())) {
-      rows.add(
-          row(
-              "bytes a step",
-              "%,.0f against %,.0f dense: %,.1f times fewer",
-              cost.bytes(),
-              result.denseBytes(),
-              compressionRatio()));
+  private void addBytes(TextLines rows, StepCost cost) {
+    if ((result.workers() > 1 || servers() > 0) && Double.isFinite(cost.stepMs())) {
+      rows.row(
+          "bytes a step",
+          "%,.0f against %,.0f dense: %,.1f times fewer",
+          cost.bytes(),
+          result.denseBytes(),
+          compressionRatio());
     }
-    if (result.servers() > 0 && Double.isFinite(cost.stepMs())) {
-      rows.add(
-          row(
-              "received",
-              "%,.0f bytes a step: %,.1f times fewer",
-              cost.bytesReceived(),
-              result.denseBytes() / cost.bytesReceived()));
-      rows.add(row("throughput", "%,.0f samples a second", cost.samplesPerSecond()));
+    if (servers() > 0 && Double.isFinite(cost.stepMs())) {
+      rows.row(
+          "received",
+          "%,.0f bytes a step: %,.1f times fewer",
+          cost.bytesReceived(),
+          result.denseBytes() / cost.bytesReceived());
+      rows.row("throughput", "%,.0f samples a second", cost.samplesPerSecond());
     }
     if (cost.activationBytes() > 0) {
-      rows.add(
-          row(
-              "activations",
-              "%,.0f of those bytes after step %,d: %,.1f times fewer",
-              cost.activationBytes(),
-              cost.measuredAfter(),
-              activationRatio()));
+      rows.row(
+          "activations",
+          "%,.0f of those bytes after step %,d: %,.1f times fewer",
+          cost.activationBytes(),
+          cost.measuredAfter(),
+          activationRatio());
     }
     if (cost.siteBytes() > 0) {
-      rows.add(row("between sites", "%,.0f of those bytes", cost.siteBytes()));
+      rows.row("between sites", "%,.0f of those bytes", cost.siteBytes());
     }
   }
 
-  private void addTimes(List<String> rows, StepCost cost) {
+  private void addTimes(TextLines rows, StepCost cost) {
     StepCost dense = result.dense();
     if (cost.isOverlapped()) {
-      rows.add(
-          row(
-              "a step",
-              "%.1f ms = compute %.1f + waiting %.1f; behind it encode %.1f + wire %.1f + decode"
-                  + " %.1f",
-              cost.stepMs(),
-              cost.computeMs(),
-              cost.waitMs(),
-              cost.encodeMs(),
-              cost.wireMs(),
-              cost.decodeMs()));
+      rows.row(
+          "a step",
+          "%.1f ms = compute %.1f + waiting %.1f; behind it encode %.1f + wire %.1f + decode"
+              + " %.1f",
+          cost.stepMs(),
+          cost.computeMs(),
+          cost.waitMs(),
+          cost.encodeMs(),
+          cost.wireMs(),
+          cost.decodeMs());
     } else if (Double.isFinite(cost.stepMs())) {
-      rows.add(
-          row(
-              "a step",
-              "%.1f ms = compute %.1f + encode %.1f + wire %.1f + decode %.1f",
-              cost.stepMs(),
-              cost.computeMs(),
-              cost.encodeMs(),
-              cost.wireMs(),
-              cost.decodeMs()));
+      rows.row(
+          "a step",
+          "%.1f ms = compute %.1f + encode %.1f + wire %.1f + decode %.1f",
+          cost.stepMs(),
+          cost.computeMs(),
+          cost.encodeMs(),
+          cost.wireMs(),
+          cost.decodeMs());
     }
     if (dense != null && Double.isFinite(cost.stepMs())) {
-      rows.add(
-          row(
-              "speed-up",
-              "%.1f times: %d dense steps on this link took %.1f ms each",
-              dense.stepMs() / cost.stepMs(),
-              dense.steps(),
-              dense.stepMs()));
+      rows.row(
+          "speed-up",
+          "%.1f times: %d dense steps on this link took %.1f ms each",
+          dense.stepMs() / cost.stepMs(),
+          dense.steps(),
+          dense.stepMs());
     }
     if (compressionRatio() > 1.01 && result.stages() == 1) {
       double savedBits = Byte.SIZE * (result.denseBytes() - cost.bytes());
-      rows.add(
-          row(
-              "pays below",
-              "%,.0f Mbit/s, where the bytes saved take as long as encode and decode",
-              savedBits / (cost.encodeMs() + cost.decodeMs()) / 1e3));
+      rows.row(
+          "pays below",
+          "%,.0f Mbit/s, where the bytes saved take as long as encode and decode",
+          savedBits / (cost.encodeMs() + cost.decodeMs()) / 1e3);
     }
   }
 
-  private void addComparison(List<String> rows) {
+  private void addComparison(TextLines rows) {
     StepCost dense = result.dense();
     StepCost dgc = result.dgc();
     if (dense == null
@@ -251,41 +238,34 @@ record TrainingReport(
       return;
     }
     rows.add("");
-    rows.add(row("on this link", "%12s %10s %9s", "bytes a step", "ms a step", "speed-up"));
+    rows.row("on this link", "%12s %10s %9s", "bytes a step", "ms a step", "speed-up");
     BiConsumer<String, StepCost> add =
         (name, cost) ->
-            rows.add(
-                row(
-                    name,
-                    "%,12.0f %10.1f %8.1fx",
-                    cost.bytes(),
-                    cost.stepMs(),
-                    dense.stepMs() / cost.stepMs()));
+            rows.row(
+                name,
+                "%,12.0f %10.1f %8.1fx",
+                cost.bytes(),
+                cost.stepMs(),
+                dense.stepMs() / cost.stepMs());
     add.accept(result.compression().name(), result.cost());
     add.accept("dgc", dgc);
     add.accept("none", dense);
   }
 
-  private void addCurve(List<String> rows) {
+  private void addCurve(TextLines rows) {
     if (result.curve().isEmpty()) {
       return;
     }
     rows.add("");
-    rows.add(row("after step", "%9s %15s %9s %7s", "seconds", "bytes", "accuracy", "loss"));
-    for (CurvePoint point : result.curve()) {
-      rows.add(
-          row(
-              Long.toString(point.step()),
-              "%9.1f %,15.0f %8.1f%% %7.3f",
-              point.seconds(),
-              point.bytes(),
-              100 * point.accuracy(),
-              point.loss()));
+    rows.row("after step", "%9s %15s %9s %7s", "seconds", "bytes", "accuracy", "loss");
+    for (LearningCurvePoint point : result.curve()) {
+      rows.row(
+          Long.toString(point.step()),
+          "%9.1f %,15d %8.1f%% %7.3f",
+          point.seconds(),
+          point.bytes(),
+          100 * point.testAccuracy(),
+          point.testLoss());
     }
-  }
-
-  @SuppressWarnings("AnnotateFormatMethod") // The annotation is not worth a dependency.
-  private static String row(String label, String format, Object... values) {
-    return String.format(Locale.ROOT, "%-15s", label) + String.format(Locale.ROOT, format, values);
   }
 }

@@ -23,8 +23,9 @@ class ShardingTimingTest {
                     Stream.of(zero.weights(half).gradients(half).secondCopy(false), zero)
                         .map(
                             options ->
-                                ShardingTiming.measure(world, options, 2, 200_000, 0, 1)
-                                    .siteBytes())
+                                (double)
+                                    ShardingTiming.measure(world, options, 2, 200_000, 0, 1)
+                                        .siteBytes())
                         .toList())
             .get(0);
     // Three transfers of two bytes for each weight, divided among four workers.

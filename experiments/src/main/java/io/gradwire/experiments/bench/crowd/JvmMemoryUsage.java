@@ -12,20 +12,13 @@ import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
 
-/**
- * The memory use of another JVM. A value is NaN if it cannot be measured.
- *
- * @param heapMib the live heap after a full collection; needs the JDK's {@code jcmd}
- * @param residentMib the resident set, including garbage and compiled code; needs Linux
- */
-record JvmMemoryUsage(double heapMib, double residentMib) {
+/** Measures the memory use of another JVM. A value is NaN if it cannot be measured. */
+final class JvmMemoryUsage {
   private static final Pattern LIVE_BYTES = Pattern.compile("^Total +\\d+ +(\\d+)");
   private static final Pattern RESIDENT_KIB = Pattern.compile("^VmRSS:\\s+(\\d+)");
   private static final long TIMEOUT_SECONDS = 60;
 
-  static JvmMemoryUsage measure(Process jvm) {
-    return new JvmMemoryUsage(liveBytes(jvm.pid()) / (1 << 20), residentKib(jvm.pid()) / (1 << 10));
-  }
+  private JvmMemoryUsage() {}
 
   private static double find(Stream<String> lines, Pattern pattern) {
     return lines
@@ -36,8 +29,9 @@ record JvmMemoryUsage(double heapMib, double residentMib) {
         .orElse(Double.NaN);
   }
 
+  /** The live heap after a full collection. It needs the JDK's {@code jcmd}. */
   @SuppressWarnings("FutureReturnValueIgnored") // Destroying a process cannot fail.
-  private static double liveBytes(long pid) {
+  static double heapMib(long pid) {
     String jcmd = Path.of(System.getProperty("java.home"), "bin", "jcmd").toString();
     try {
       Process tool =
@@ -49,16 +43,17 @@ record JvmMemoryUsage(double heapMib, double residentMib) {
           tool.toHandle()::destroyForcibly,
           CompletableFuture.delayedExecutor(TIMEOUT_SECONDS, TimeUnit.SECONDS));
       try (BufferedReader output = tool.inputReader(UTF_8)) {
-        return find(output.lines(), LIVE_BYTES);
+        return find(output.lines(), LIVE_BYTES) / (1 << 20);
       }
     } catch (IOException e) {
       return Double.NaN;
     }
   }
 
-  private static double residentKib(long pid) {
+  /** The resident set, including garbage and compiled code. It needs Linux. */
+  static double residentMib(long pid) {
     try (Stream<String> lines = Files.lines(Path.of("/proc", Long.toString(pid), "status"))) {
-      return find(lines, RESIDENT_KIB);
+      return find(lines, RESIDENT_KIB) / (1 << 10);
     } catch (IOException e) {
       return Double.NaN;
     }

@@ -97,11 +97,7 @@ public final class ServerLoadCommand implements Callable<Integer> {
     for (int incarnation = 0; incarnation <= kills; incarnation++) {
       if (incarnation > 0) {
         long killedNs = System.nanoTime();
-        // Kill through the handle: Process.destroyForcibly would also close the streams that are
-        // still being read.
-        server.process(0).toHandle().destroyForcibly();
-        server.process(0).waitFor();
-        server.restart(0);
+        server.killAndRestart(0);
         load.awaitAllClients();
         recoveries.add(secondsSince(killedNs));
         err.println("gradwire: all clients are back after kill " + incarnation + " of " + kills);
@@ -109,12 +105,14 @@ public final class ServerLoadCommand implements Callable<Integer> {
       long before = load.acknowledged();
       for (int sample = 1; sample <= SAMPLES_PER_INCARNATION; sample++) {
         load.awaitAcknowledged(before + (long) clients * pushes * sample / SAMPLES_PER_INCARNATION);
+        long pid = server.process(0).pid();
         samples.add(
             new ServerLoadReport.Sample(
                 incarnation,
                 secondsSince(startNs),
                 load.acknowledged(),
-                JvmMemoryUsage.measure(server.process(0))));
+                JvmMemoryUsage.heapMib(pid),
+                JvmMemoryUsage.residentMib(pid)));
       }
     }
     return new ServerLoadReport(

@@ -1,7 +1,7 @@
 package io.gradwire.experiments.bench.crowd;
 
 import io.gradwire.cli.common.JsonLine;
-import java.util.ArrayList;
+import io.gradwire.cli.common.TextLines;
 import java.util.List;
 import java.util.Locale;
 import java.util.function.ToDoubleFunction;
@@ -19,11 +19,8 @@ record ServerLoadReport(
     List<Sample> samples,
     ServerLoadGenerator.SumCheck sumCheck,
     double seconds) {
-  /**
-   * The server's memory use after {@code incarnation} restarts and a total of {@code pushes}
-   * pushes.
-   */
-  record Sample(int incarnation, double seconds, long pushes, JvmMemoryUsage memory) {}
+  /** The server's memory use after {@code life} restarts and a total of {@code pushes} pushes. */
+  record Sample(int life, double seconds, long pushes, double heapMib, double residentMib) {}
 
   String asJson() {
     return new JsonLine()
@@ -32,63 +29,43 @@ record ServerLoadReport(
         .put("seconds", seconds)
         .put("join_seconds", joinSeconds)
         .put("recovery_seconds", recoverySeconds)
-        .put("acknowledged", sumCheck.acknowledged())
-        .put("applied", sumCheck.applied())
-        .put("wrong", sumCheck.wrong())
+        .putAll(sumCheck)
         .put("exact", sumCheck.isExact())
-        .put(
-            "memory",
-            samples.stream()
-                .map(
-                    sample ->
-                        new JsonLine()
-                            .put("life", sample.incarnation)
-                            .put("seconds", sample.seconds)
-                            .put("pushes", sample.pushes)
-                            .put("heap_mib", sample.memory.heapMib())
-                            .put("resident_mib", sample.memory.residentMib()))
-                .toList())
+        .put("memory", samples)
         .toString();
   }
 
   String asText() {
-    List<String> rows = new ArrayList<>();
-    rows.add(String.format(Locale.ROOT, "%,d clients joined in %.1f s", clients, joinSeconds));
+    TextLines rows = new TextLines();
+    rows.add("%,d clients joined in %.1f s", clients, joinSeconds);
     for (int incarnation = 0; incarnation <= recoverySeconds.size(); incarnation++) {
-      rows.add(row(incarnation));
+      String recovery =
+          incarnation == 0
+              ? "before any kill"
+              : String.format(
+                  Locale.ROOT,
+                  "after kill %d all were back in %.1f s, and",
+                  incarnation,
+                  recoverySeconds.get(incarnation - 1));
+      rows.add(
+          "%s the server's heap held %s MiB, of %s resident",
+          recovery, series(incarnation, Sample::heapMib), series(incarnation, Sample::residentMib));
     }
     rows.add(
-        String.format(
-            Locale.ROOT,
-            "%,d pushes were acknowledged in %.1f s, and %,d applied; %s",
-            sumCheck.acknowledged(),
-            seconds,
-            sumCheck.applied(),
-            sumCheck.wrong() == 0
-                ? "the tensor is exactly their sum"
-                : sumCheck.wrong() + " elements DIFFER from their sum"));
-    return String.join(System.lineSeparator(), rows);
+        "%,d pushes were acknowledged in %.1f s, and %,d applied; %s",
+        sumCheck.acknowledged(),
+        seconds,
+        sumCheck.applied(),
+        sumCheck.wrong() == 0
+            ? "the tensor is exactly their sum"
+            : sumCheck.wrong() + " elements DIFFER from their sum");
+    return rows.toString();
   }
 
-  private String series(int incarnation, ToDoubleFunction<JvmMemoryUsage> metric) {
+  private String series(int incarnation, ToDoubleFunction<Sample> metric) {
     return samples.stream()
-        .filter(sample -> sample.incarnation == incarnation)
-        .map(sample -> String.format(Locale.ROOT, "%.1f", metric.applyAsDouble(sample.memory)))
+        .filter(sample -> sample.life == incarnation)
+        .map(sample -> String.format(Locale.ROOT, "%.1f", metric.applyAsDouble(sample)))
         .collect(Collectors.joining(", "));
-  }
-
-  private String row(int incarnation) {
-    return (incarnation == 0
-            ? "before any kill"
-            : String.format(
-                Locale.ROOT,
-                "after kill %d all were back in %.1f s, and",
-                incarnation,
-                recoverySeconds.get(incarnation - 1)))
-        + String.format(
-            Locale.ROOT,
-            " the server's heap held %s MiB, of %s resident",
-            series(incarnation, JvmMemoryUsage::heapMib),
-            series(incarnation, JvmMemoryUsage::residentMib));
   }
 }

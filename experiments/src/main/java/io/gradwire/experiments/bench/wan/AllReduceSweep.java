@@ -1,6 +1,5 @@
 package io.gradwire.experiments.bench.wan;
 
-import io.gradwire.experiments.bench.AllReduceTiming;
 import io.gradwire.internal.exchange.DenseExchange;
 import io.gradwire.transport.internal.LinkProfile;
 import java.util.List;
@@ -16,10 +15,6 @@ public record AllReduceSweep(long minBytes, long maxBytes, int factor, int calls
   /** A lower bound on the bytes a second that a busy processor encodes and sums. */
   private static final double SLOWEST_RATE = 1e8;
 
-  public AllReduceSweep {
-    AllReduceTiming.requireSizeRange(minBytes, maxBytes);
-  }
-
   void addSettings(Map<String, String> settings) {
     settings.put("-b", Long.toString(minBytes));
     settings.put("-e", Long.toString(maxBytes));
@@ -27,7 +22,7 @@ public record AllReduceSweep(long minBytes, long maxBytes, int factor, int calls
     settings.put("-n", Integer.toString(calls));
   }
 
-  SweepCell createCell(LinkProfile link, int workers, SweepSpec sweepSpec) {
+  SweepCell createCell(LinkProfile link, int workers, SweepCompression choice) {
     double seconds = 0;
     for (long size = minBytes; size <= maxBytes; size *= factor) {
       seconds +=
@@ -39,12 +34,12 @@ public record AllReduceSweep(long minBytes, long maxBytes, int factor, int calls
         SweepCell.ALL_REDUCE,
         link,
         workers,
-        sweepSpec.text(),
+        choice.text(),
         List.of(
             "bench",
             "allreduce",
             "--json",
-            "--compression=" + sweepSpec.text(),
+            "--compression=" + choice.text(),
             "--minbytes=" + minBytes,
             "--maxbytes=" + maxBytes,
             "--stepfactor=" + factor,

@@ -4,7 +4,7 @@ import io.gradwire.cli.launch.GroupOptions;
 import io.gradwire.cli.launch.LocalJob;
 import io.gradwire.cli.process.OutputReader;
 import io.gradwire.cli.process.ProcessGroup;
-import io.gradwire.experiments.train.TrainingProgressBar;
+import io.gradwire.experiments.train.TrainCommand;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.UnitParser;
 import java.time.Duration;
@@ -23,7 +23,7 @@ import org.jspecify.annotations.Nullable;
  * Runs each cell of a {@code bench wan} sweep in local worker processes, as {@code --workers} does,
  * and captures their output.
  */
-final class ProcessCellLauncher implements CellLauncher {
+final class ProcessCellLauncher implements SweepCellLauncher {
   private static final int MAX_CAUSE_CHARS = 1000;
 
   private final @Nullable Duration timeout;
@@ -123,7 +123,7 @@ final class ProcessCellLauncher implements CellLauncher {
     private synchronized void onErrorLine(String line) {
       if (line.startsWith("gradwire")) {
         firstError = firstError == null ? line : firstError;
-      } else if (!line.matches("(\\s|INFO |WARNING: |" + TrainingProgressBar.TASK_NAME + " ).*")) {
+      } else if (!line.matches("(\\s|INFO |WARNING: |" + TrainCommand.PROGRESS_LABEL + " ).*")) {
         lastLine = ", after \"" + line + "\"";
       }
     }

@@ -1,5 +1,6 @@
 package io.gradwire.experiments.bench.wan;
 
+import static io.gradwire.cli.common.FlagChecks.badInput;
 import static java.nio.file.StandardCopyOption.ATOMIC_MOVE;
 
 import com.google.gson.JsonParser;
@@ -48,13 +49,10 @@ final class SweepFolder implements AutoCloseable {
       Path folder, Map<String, String> settings, Collection<String> reports) {
     for (String report : reports) {
       if (Files.exists(folder.resolve(report)) && !Files.isDirectory(folder.resolve(CELLS))) {
-        throw new IllegalArgumentException(
-            String.format(
-                Locale.ROOT,
-                "%s holds no sweep to resume, but a %s that a new one would replace; give another"
-                    + " --out",
-                folder,
-                report));
+        throw badInput(
+            "%s holds no sweep to resume, but a %s that a new one would replace; give another"
+                + " --out",
+            folder, report);
       }
     }
     try {
@@ -83,8 +81,8 @@ final class SweepFolder implements AutoCloseable {
   /**
    * Reads the stored results, by cell index. Never modifies the folder, even if a file is damaged.
    */
-  Map<Integer, CellResult> read() {
-    Map<Integer, CellResult> outcomes = new HashMap<>();
+  Map<Integer, SweepCellResult> read() {
+    Map<Integer, SweepCellResult> outcomes = new HashMap<>();
     try (DirectoryStream<Path> files =
         Files.newDirectoryStream(folder.resolve(CELLS), "[0-9][0-9][0-9][0-9]" + SUFFIX)) {
       for (Path file : files) {
@@ -116,15 +114,10 @@ final class SweepFolder implements AutoCloseable {
         (flag, current) -> {
           String stored = saved.text(SETTING_PREFIX + flag);
           if (!stored.equals(current)) {
-            throw new IllegalArgumentException(
-                String.format(
-                    Locale.ROOT,
-                    "%s holds another sweep: its %s is \"%s\", and this one's is \"%s\"; give the"
-                        + " same flags and variables to resume it, or another --out",
-                    folder,
-                    flag,
-                    stored,
-                    current));
+            throw badInput(
+                "%s holds another sweep: its %s is \"%s\", and this one's is \"%s\"; give the"
+                    + " same flags and variables to resume it, or another --out",
+                folder, flag, stored, current);
           }
         });
     if (!file.equals(fileOf(saved.number("index")))) {
@@ -132,8 +125,8 @@ final class SweepFolder implements AutoCloseable {
     }
   }
 
-  private static CellResult readResult(CheckpointEntryReader saved) {
-    return new CellResult(
+  private static SweepCellResult readResult(CheckpointEntryReader saved) {
+    return new SweepCellResult(
         JsonParser.parseString(saved.text("results")).getAsJsonArray(),
         saved.has("error") ? saved.text("error") : null,
         saved.number("milliseconds") / 1e3,
@@ -145,7 +138,7 @@ final class SweepFolder implements AutoCloseable {
             saved.text("gradwire")));
   }
 
-  void save(int index, CellResult outcome) {
+  void save(int index, SweepCellResult outcome) {
     CheckpointWriter writer =
         new CheckpointWriter(KIND)
             .put("version", VERSION)

@@ -1,12 +1,13 @@
 package io.gradwire.experiments.bench.wan;
 
+import static io.gradwire.cli.common.FlagChecks.badInput;
+
 import io.gradwire.transport.internal.LinkProfile;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
-import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
 import java.util.stream.Collectors;
@@ -50,26 +51,20 @@ public final class SweepPlan {
     this.name = requireLine("--name", name);
     this.training = training;
     if (name.length() > MAX_NAME_CHARS) {
-      throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "--name has %d characters; it may have %d",
-              name.length(),
-              MAX_NAME_CHARS));
+      throw badInput("--name has %d characters; it may have %d", name.length(), MAX_NAME_CHARS);
     }
     List<Integer> workers = workerCounts == null ? List.of(FEW_WORKERS) : workerCounts;
     long combinations = (long) linkTexts.size() * workers.size() * specs.size();
     if (combinations > MAX_COMBINATIONS) {
-      throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "the links, workers and specs make %d combinations, and a sweep holds %d; split it",
-              combinations,
-              MAX_COMBINATIONS));
+      throw badInput(
+          "the links, workers and specs make %d combinations, and a sweep holds %d; split it",
+          combinations, MAX_COMBINATIONS);
     }
     List<LinkProfile> links = linkTexts.stream().map(LinkProfile::parse).toList();
-    List<SweepSpec> sweepSpecs =
-        specs.stream().map(spec -> SweepSpec.parse(requireLine("--compression", spec))).toList();
+    List<SweepCompression> compared =
+        specs.stream()
+            .map(spec -> SweepCompression.parse(requireLine("--compression", spec)))
+            .toList();
     settings.put("--name", this.name);
     addAxis("--link", links);
     addAxis("--workers", workerCounts == null ? List.of("left out") : workerCounts);
@@ -77,23 +72,23 @@ public final class SweepPlan {
     if (workerCounts == null) {
       groups.add(new GroupSetup(links.get((links.size() - 1) / 2), MORE_WORKERS));
     }
-    addAxis("--compression", sweepSpecs.stream().map(SweepSpec::compression).toList());
+    addAxis("--compression", compared.stream().map(SweepCompression::compression).toList());
     settings.put(
         "--only",
         training == null
             ? SweepCell.ALL_REDUCE
             : allReduceSweep == null ? SweepCell.TRAIN : "left out");
     if (training != null) {
-      sweepSpecs.forEach(training::requireRulesMatchModel);
+      compared.forEach(training::requireRulesMatchModel);
       training.addSettings(settings);
-      addCells(sweepSpecs, training::createCell);
+      addCells(compared, training::createCell);
     } else {
-      sweepSpecs.forEach(SweepPlan::requireAllReduce);
+      compared.forEach(SweepPlan::requireAllReduce);
     }
     if (allReduceSweep != null) {
       allReduceSweep.addSettings(settings);
       addCells(
-          sweepSpecs.stream().filter(SweepSpec::supportsAllReduce).toList(),
+          compared.stream().filter(SweepCompression::supportsAllReduce).toList(),
           allReduceSweep::createCell);
     }
   }
@@ -108,13 +103,13 @@ public final class SweepPlan {
   }
 
   private interface CellFactory {
-    SweepCell createCell(LinkProfile link, int workers, SweepSpec sweepSpec);
+    SweepCell createCell(LinkProfile link, int workers, SweepCompression choice);
   }
 
-  private void addCells(List<SweepSpec> sweepSpecs, CellFactory factory) {
+  private void addCells(List<SweepCompression> compared, CellFactory factory) {
     for (GroupSetup group : groups) {
-      sweepSpecs.forEach(
-          sweepSpec -> cells.add(factory.createCell(group.link(), group.workers(), sweepSpec)));
+      compared.forEach(
+          choice -> cells.add(factory.createCell(group.link(), group.workers(), choice)));
     }
   }
 
@@ -135,14 +130,12 @@ public final class SweepPlan {
     return line;
   }
 
-  private static void requireAllReduce(SweepSpec sweepSpec) {
-    if (!sweepSpec.supportsAllReduce()) {
-      throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "\"%s\" needs a model, so it has no all-reduce to time; leave out that spec or --only"
-                  + " allreduce",
-              sweepSpec.text()));
+  private static void requireAllReduce(SweepCompression choice) {
+    if (!choice.supportsAllReduce()) {
+      throw badInput(
+          "\"%s\" needs a model, so it has no all-reduce to time; leave out that spec or --only"
+              + " allreduce",
+          choice.text());
     }
   }
 

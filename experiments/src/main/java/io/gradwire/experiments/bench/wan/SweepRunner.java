@@ -3,6 +3,8 @@ package io.gradwire.experiments.bench.wan;
 import com.google.gson.JsonArray;
 import com.google.gson.JsonObject;
 import com.google.gson.JsonParser;
+import io.gradwire.experiments.report.ConsoleProgressBar;
+import java.io.PrintWriter;
 import java.nio.file.Path;
 import java.time.Instant;
 import java.time.temporal.ChronoUnit;
@@ -11,28 +13,18 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Runs the cells of a sweep that have not succeeded yet, and rewrites the reports after each one.
  */
 public final class SweepRunner implements AutoCloseable {
-  /** Receives the events of each cell in order, on the thread that runs the sweep. */
-  public interface Observer {
-    void onCellStart(SweepCell cell);
-
-    void onCellFailure(SweepCell cell, String cause);
-
-    /**
-     * Called once the cell's result is on disk, and also for a cell that an earlier run completed.
-     */
-    void onCellEnd(JsonObject entry);
-  }
 
   private final SweepPlan sweep;
   private final Path out;
-  private final HtmlReport htmlReport = new HtmlReport();
+  private final SweepHtmlReport htmlReport = new SweepHtmlReport();
   private final SweepFolder folder;
-  private final List<ReportEntry> entries = new ArrayList<>();
+  private final List<SweepReportEntry> entries = new ArrayList<>();
 
   /**
    * Locks the folder and reads its stored results.
@@ -45,13 +37,14 @@ public final class SweepRunner implements AutoCloseable {
     this.out = out;
     List<String> reports =
         Stream.concat(
-                Stream.of(HtmlReport.FILE), Stream.of(CsvReport.values()).map(CsvReport::file))
+                Stream.of(SweepHtmlReport.FILE),
+                Stream.of(SweepCsvReport.values()).map(SweepCsvReport::file))
             .toList();
     folder = SweepFolder.acquire(out, sweep.settings(), reports);
     try {
-      Map<Integer, CellResult> outcomes = folder.read();
+      Map<Integer, SweepCellResult> outcomes = folder.read();
       for (SweepCell cell : sweep.cells()) {
-        entries.add(new ReportEntry(sweep.name(), cell, outcomes.get(entries.size())));
+        entries.add(new SweepReportEntry(sweep.name(), cell, outcomes.get(entries.size())));
       }
     } catch (RuntimeException e) {
       folder.close();
@@ -61,31 +54,57 @@ public final class SweepRunner implements AutoCloseable {
 
   /** The number of cells that have succeeded and need not run again. */
   public int doneCount() {
-    return (int) entries.stream().filter(ReportEntry::isDone).count();
+    return (int) entries.stream().filter(SweepReportEntry::isDone).count();
   }
 
-  public void run(CellLauncher launcher, Observer observer) throws InterruptedException {
+  /**
+   * Runs the cells under a progress bar. Above the bar it prints a line for each cell that fails,
+   * and for each that starts or, with {@code json}, has ended in this run or an earlier one.
+   */
+  public void run(SweepCellLauncher launcher, PrintWriter output, PrintWriter err, boolean json)
+      throws InterruptedException {
     writeReports();
-    for (int index = 0; index < entries.size(); index++) {
-      boolean resumed = entries.get(index).isDone();
-      if (!resumed) {
+    int ended = doneCount();
+    int failures = 0;
+    try (ConsoleProgressBar bar = new ConsoleProgressBar(err, "sweep", entries.size(), json)) {
+      if (ended < entries.size()) {
+        bar.update(ended, "");
+      }
+      for (int index = 0; index < entries.size(); index++) {
         SweepCell cell = entries.get(index).cell();
-        observer.onCellStart(cell);
-        CellResult outcome = attempt(launcher, cell);
-        folder.save(index, outcome);
-        entries.set(index, new ReportEntry(sweep.name(), cell, outcome));
-        writeReports();
-        if (outcome.error() != null) {
-          observer.onCellFailure(cell, outcome.error());
+        boolean resumed = entries.get(index).isDone();
+        if (!resumed) {
+          if (!json) {
+            ConsoleProgressBar.printAbove(err, err, cell.toString());
+          }
+          String error = runCell(launcher, index);
+          if (error != null) {
+            failures++;
+            ConsoleProgressBar.printAbove(err, err, "gradwire: " + cell + " has failed: " + error);
+          }
+          bar.update(++ended, failures == 0 ? "" : failures + " failed");
+        }
+        if (json) {
+          JsonObject entry = entries.get(index).asJson();
+          entry.addProperty("resumed", resumed);
+          ConsoleProgressBar.printAbove(err, output, entry.toString());
         }
       }
-      JsonObject json = entries.get(index).asJson();
-      json.addProperty("resumed", resumed);
-      observer.onCellEnd(json);
     }
   }
 
-  private static CellResult attempt(CellLauncher launcher, SweepCell cell)
+  /** Runs a cell and stores its result. Returns its error, or null. */
+  private @Nullable String runCell(SweepCellLauncher launcher, int index)
+      throws InterruptedException {
+    SweepCell cell = entries.get(index).cell();
+    SweepCellResult outcome = attempt(launcher, cell);
+    folder.save(index, outcome);
+    entries.set(index, new SweepReportEntry(sweep.name(), cell, outcome));
+    writeReports();
+    return outcome.error();
+  }
+
+  private static SweepCellResult attempt(SweepCellLauncher launcher, SweepCell cell)
       throws InterruptedException {
     long startNs = System.nanoTime();
     JsonArray results = new JsonArray();
@@ -97,10 +116,10 @@ public final class SweepRunner implements AutoCloseable {
           .map(JsonParser::parseString)
           .forEach(results::add);
       error = results.isEmpty() ? "its workers ended without a result" : null;
-    } catch (CellLauncher.CellFailedException e) {
+    } catch (SweepCellLauncher.CellFailedException e) {
       error = e.getMessage();
     }
-    return new CellResult(
+    return new SweepCellResult(
         results,
         error,
         TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - startNs) / 1e3,
@@ -109,10 +128,10 @@ public final class SweepRunner implements AutoCloseable {
   }
 
   private void writeReports() {
-    for (CsvReport csvReport : CsvReport.values()) {
+    for (SweepCsvReport csvReport : SweepCsvReport.values()) {
       folder.writeReport(csvReport.file(), csvReport.render(entries));
     }
-    folder.writeReport(HtmlReport.FILE, htmlReport.render(sweep, entries));
+    folder.writeReport(SweepHtmlReport.FILE, htmlReport.render(sweep, entries));
   }
 
   public String summary() {

@@ -2,8 +2,8 @@ package io.gradwire.experiments.bench.wan;
 
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
+import io.gradwire.cli.common.TextLines;
 import java.nio.file.Path;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import org.jspecify.annotations.Nullable;
@@ -14,48 +14,35 @@ import org.jspecify.annotations.Nullable;
 final class SweepSummary {
   private SweepSummary() {}
 
-  static String render(Path folder, List<ReportEntry> entries) {
-    List<ReportEntry> runs =
+  static String render(Path folder, List<SweepReportEntry> entries) {
+    List<SweepReportEntry> runs =
         entries.stream().filter(entry -> entry.cell().kind().equals(SweepCell.TRAIN)).toList();
     int width =
         runs.stream().mapToInt(entry -> entry.cell().link().toString().length()).max().orElse(1);
     String columns = "%7s  %-" + width + "s %6s %10s %13s %9s  %s";
-    List<String> lines = new ArrayList<>();
+    TextLines lines = new TextLines();
     if (!runs.isEmpty()) {
       lines.add(
-          String.format(
-              Locale.ROOT,
-              columns,
-              "workers",
-              "link",
-              "steps",
-              "ms a step",
-              "bytes a step",
-              "accuracy",
-              "spec"));
+          columns, "workers", "link", "steps", "ms a step", "bytes a step", "accuracy", "spec");
     }
-    for (ReportEntry run : runs) {
+    for (SweepReportEntry run : runs) {
       JsonObject result = run.isDone() ? run.results().get(0).getAsJsonObject() : new JsonObject();
       lines.add(
-          String.format(
-              Locale.ROOT,
-              columns,
-              run.cell().workers(),
-              run.cell().link(),
-              run.isDone() ? formatNumber("%.0f", 1, result.get("steps")) : "failed",
-              formatNumber("%.1f", 1, result.get("step_ms")),
-              formatNumber("%,.0f", 1, result.get("bytes_per_step")),
-              formatNumber("%.1f%%", 100, result.get("test_accuracy")),
-              run.cell().spec()));
+          columns,
+          run.cell().workers(),
+          run.cell().link(),
+          run.isDone() ? formatNumber("%.0f", 1, result.get("steps")) : "failed",
+          formatNumber("%.1f", 1, result.get("step_ms")),
+          formatNumber("%,.0f", 1, result.get("bytes_per_step")),
+          formatNumber("%.1f%%", 100, result.get("test_accuracy")),
+          run.cell().spec());
     }
     lines.add(
-        String.format(
-            Locale.ROOT,
-            "%d of %d cells are done. Open %s; the CSV files are beside it.",
-            entries.stream().filter(ReportEntry::isDone).count(),
-            entries.size(),
-            folder.resolve(HtmlReport.FILE)));
-    return String.join(System.lineSeparator(), lines);
+        "%d of %d cells are done. Open %s; the CSV files are beside it.",
+        entries.stream().filter(SweepReportEntry::isDone).count(),
+        entries.size(),
+        folder.resolve(SweepHtmlReport.FILE));
+    return lines.toString();
   }
 
   private static String formatNumber(String format, double scale, @Nullable JsonElement value) {

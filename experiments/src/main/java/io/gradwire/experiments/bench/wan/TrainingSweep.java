@@ -1,5 +1,7 @@
 package io.gradwire.experiments.bench.wan;
 
+import static io.gradwire.cli.common.FlagChecks.badInput;
+
 import io.gradwire.Communicator;
 import io.gradwire.experiments.data.ExampleSet;
 import io.gradwire.experiments.data.IdxFolder;
@@ -91,9 +93,9 @@ public final class TrainingSweep {
     return String.format(Locale.ROOT, "%08x", crc.getValue());
   }
 
-  private TrainingPlan plan(SweepSpec sweepSpec, int stopAt) {
+  private TrainingPlan plan(SweepCompression choice, int stopAt) {
     return new TrainingPlan(
-        ReplicaOptions.of(sweepSpec.compression()),
+        ReplicaOptions.of(choice.compression()),
         null,
         OptimizerKind.NESTEROV,
         steps,
@@ -110,15 +112,16 @@ public final class TrainingSweep {
   /**
    * Checks a spec's per-layer rules by attaching a real model, the only source of the parts' names.
    */
-  void requireRulesMatchModel(SweepSpec sweepSpec) {
-    if (sweepSpec.hasRules()) {
-      TrainingPlan plan = plan(sweepSpec, steps);
+  void requireRulesMatchModel(SweepCompression choice) {
+    if (choice.hasRules()) {
+      TrainingPlan plan = plan(choice, steps);
       WorkerSettings alone =
           WorkerSettings.read(
-              SweepSpec.SCALAR_KERNELS, Map.of(SettingKey.RANK, "0", SettingKey.WORLD_SIZE, "1"));
+              SweepCompression.SCALAR_KERNELS,
+              Map.of(SettingKey.RANK, "0", SettingKey.WORLD_SIZE, "1"));
       try (Communicator world = GroupCommunicator.join(alone, ChannelProvider.tcp());
           TrainableModel model = workload.createModel(plan, 0)) {
-        model.attach(world, plan).close();
+        model.attach(world, plan.replica(), null).close();
       }
     }
   }
@@ -127,20 +130,16 @@ public final class TrainingSweep {
    * A run that the budget shortens keeps the full learning-rate schedule, so its curve is a prefix
    * of the full run's.
    */
-  SweepCell createCell(LinkProfile link, int workers, SweepSpec sweepSpec) {
+  SweepCell createCell(LinkProfile link, int workers, SweepCompression choice) {
     double sendSeconds =
-        SweepPlan.transferSeconds(link, sweepSpec.bytesSent(workload.parameters(), workers));
+        SweepPlan.transferSeconds(link, choice.bytesSent(workload.parameters(), workers));
     double stepsInBudget = budget == null ? steps : budget.toMillis() / 1e3 / sendSeconds;
-    TrainingPlan plan = plan(sweepSpec, (int) Math.min(steps, Math.max(MIN_STEPS, stepsInBudget)));
+    TrainingPlan plan = plan(choice, (int) Math.min(steps, Math.max(MIN_STEPS, stepsInBudget)));
     if ((long) workers * BATCH > workload.train().size()) {
-      throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "a step of %d workers takes %d examples, but there are only %d to train on; use fewer"
-                  + " workers",
-              workers,
-              workers * BATCH,
-              workload.train().size()));
+      throw badInput(
+          "a step of %d workers takes %d examples, but there are only %d to train on; use fewer"
+              + " workers",
+          workers, workers * BATCH, workload.train().size());
     }
     plan.validate(workload, workers);
     List<String> arguments =
@@ -148,7 +147,7 @@ public final class TrainingSweep {
             List.of(
                 "train",
                 "--json",
-                "--compression=" + sweepSpec.text(),
+                "--compression=" + choice.text(),
                 "--steps=" + steps,
                 "--stop-at=" + plan.stopAt(),
                 "--eval-every=" + plan.evalEvery(),
@@ -163,7 +162,7 @@ public final class TrainingSweep {
         SweepCell.TRAIN,
         link,
         workers,
-        sweepSpec.text(),
+        choice.text(),
         arguments,
         SweepPlan.timeoutFor(plan.stopAt() * stepSeconds));
   }

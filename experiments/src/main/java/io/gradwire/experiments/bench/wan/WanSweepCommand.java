@@ -5,7 +5,6 @@ import static java.util.Objects.requireNonNullElse;
 import io.gradwire.cli.common.FlagChecks;
 import io.gradwire.experiments.report.ConsoleProgressBar;
 import io.gradwire.internal.settings.WorkerSettings;
-import io.gradwire.transport.internal.UnitParser;
 import java.io.PrintWriter;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -15,6 +14,7 @@ import java.util.concurrent.Callable;
 import java.util.concurrent.CancellationException;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.Spec;
@@ -113,17 +113,7 @@ public final class WanSweepCommand implements Callable<Integer> {
       description = "The seed for the initial weights and the example order (default: 1).")
   long seed = 1;
 
-  @Option(
-      names = {"-b", "--minbytes"},
-      paramLabel = "SIZE",
-      description = "The smallest size to all-reduce (default: 4K, or --maxbytes if that is less).")
-  @Nullable String minBytes;
-
-  @Option(
-      names = {"-e", "--maxbytes"},
-      paramLabel = "SIZE",
-      description = "The largest size to all-reduce (default: 1M, or --minbytes if that is more).")
-  @Nullable String maxBytes;
+  @Mixin SizeRangeOptions sizeRange;
 
   @Option(
       names = {"-f", "--stepfactor"},
@@ -173,9 +163,8 @@ public final class WanSweepCommand implements Callable<Integer> {
       }
       running = true;
       Runtime.getRuntime().addShutdownHook(new Thread(() -> stop(launcher, err)));
-      try (SweepProgressBar progress =
-          new SweepProgressBar(output, err, json, run.doneCount(), totalCells)) {
-        run.run(launcher, progress);
+      try {
+        run.run(launcher, output, err, json);
       } catch (CancellationException e) {
         // The JVM is shutting down, so the signal determines the exit status.
         return 1;
@@ -211,15 +200,11 @@ public final class WanSweepCommand implements Callable<Integer> {
     }
     boolean trains = !"allreduce".equals(only);
     boolean reduces = !"train".equals(only);
-    for (String flag : !trains ? TRAINING_FLAGS : !reduces ? ALL_REDUCE_FLAGS : List.<String>of()) {
-      if (spec.commandLine().getParseResult().hasMatchedOption(flag)) {
-        throw new IllegalArgumentException(
-            String.format(
-                Locale.ROOT,
-                "%s has no effect with --only %s; leave out one of the two",
-                flag,
-                only));
-      }
+    if (only != null) {
+      FlagChecks.rejectFlags(
+          spec.commandLine().getParseResult(),
+          trains ? ALL_REDUCE_FLAGS : TRAINING_FLAGS,
+          "has no effect with --only " + only + "; leave out one of the two");
     }
     if (workers != null) {
       if (workers.isEmpty()) {
@@ -252,11 +237,10 @@ public final class WanSweepCommand implements Callable<Integer> {
   }
 
   private AllReduceSweep allReduceBenchmark() {
-    long to = maxBytes == null ? 1 << 20 : UnitParser.parseBytes("-e", maxBytes);
-    long from = minBytes == null ? Math.min(4096, to) : UnitParser.parseBytes("-b", minBytes);
+    SizeRangeOptions.SizeRange sizes = sizeRange.parse(1 << 20);
     return new AllReduceSweep(
-        from,
-        maxBytes == null ? Math.max(from, to) : to,
+        sizes.from(),
+        sizes.to(),
         FlagChecks.requireInRange("-f", factor, 2, 1 << 20),
         FlagChecks.requireInRange("-n", calls, 1, 10_000_000));
   }

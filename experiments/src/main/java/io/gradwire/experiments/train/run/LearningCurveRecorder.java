@@ -1,6 +1,5 @@
 package io.gradwire.experiments.train.run;
 
-import io.gradwire.experiments.report.MetricAggregator;
 import io.gradwire.experiments.report.ReportingGroup;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
@@ -99,7 +98,7 @@ final class LearningCurveRecorder {
    * Evaluates the snapshots and returns the curve. All workers must call it together. It overwrites
    * the model's weights, so the caller passes the final weights' metrics.
    */
-  List<CurvePoint> evaluate(
+  List<LearningCurvePoint> evaluate(
       ReportingGroup group,
       TestSetEvaluator evaluator,
       TrainableModel model,
@@ -107,7 +106,7 @@ final class LearningCurveRecorder {
     if (plan.evalEvery() == 0) {
       return List.of();
     }
-    List<CurvePoint> points = new ArrayList<>();
+    List<LearningCurvePoint> points = new ArrayList<>();
     for (Snapshot snapshot : snapshots) {
       model.setWeights(snapshot.weights());
       points.add(aggregate(group, snapshot.cost(), evaluator.evaluate(model)));
@@ -116,14 +115,13 @@ final class LearningCurveRecorder {
     return points;
   }
 
-  private static CurvePoint aggregate(
+  private static LearningCurvePoint aggregate(
       ReportingGroup group, Cost own, TestSetEvaluator.TestMetrics metrics) {
-    List<double[]> all =
-        MetricAggregator.gather(group, own.elapsedNs() / 1e9, (double) own.bytes());
-    return new CurvePoint(
+    List<double[]> all = group.gather(own.elapsedNs() / 1e9, (double) own.bytes());
+    return new LearningCurvePoint(
         own.step(),
         all.stream().mapToDouble(each -> each[0]).max().orElseThrow(),
-        all.stream().mapToDouble(each -> each[1]).average().orElseThrow(),
+        Math.round(all.stream().mapToDouble(each -> each[1]).average().orElseThrow()),
         metrics.accuracy(),
         metrics.loss());
   }

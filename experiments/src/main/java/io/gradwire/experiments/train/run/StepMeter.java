@@ -2,7 +2,6 @@ package io.gradwire.experiments.train.run;
 
 import io.gradwire.Communicator;
 import io.gradwire.Round;
-import io.gradwire.experiments.report.MetricAggregator;
 import io.gradwire.experiments.report.ReportingGroup;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.WorkerContext;
@@ -103,7 +102,7 @@ final class StepMeter {
    * worker's share of the examples in a step.
    */
   StepCost aggregate(ReportingGroup group, double samples) {
-    double[] sums = MetricAggregator.sum(group, totals);
+    double[] sums = group.sum(totals);
     double steps = sums[indexOf(Metric.STEPS)];
     ToDoubleFunction<Metric> mean =
         metric -> steps == 0 ? Double.NaN : sums[indexOf(metric)] / steps;

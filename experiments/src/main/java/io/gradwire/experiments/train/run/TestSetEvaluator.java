@@ -1,7 +1,6 @@
 package io.gradwire.experiments.train.run;
 
 import io.gradwire.experiments.data.ExampleSet;
-import io.gradwire.experiments.report.MetricAggregator;
 import io.gradwire.experiments.report.ReportingGroup;
 
 /** Evaluates a model on the test set, which is divided among the replicas. */
@@ -20,7 +19,7 @@ record TestSetEvaluator(ReportingGroup group, int rank, ExampleSet examples, int
       ExampleSet slice =
           examples.slice((int) (index * size / replicas), (int) ((index + 1) * size / replicas));
       TrainableModel.Score score = model.score(slice);
-      double[] totals = MetricAggregator.sum(group, score.correct(), score.loss(), slice.size());
+      double[] totals = group.sum(score.correct(), score.loss(), slice.size());
       if (totals[2] == (double) size * stages) {
         return new TestMetrics(totals[0] / size, totals[1] / size);
       }

@@ -3,7 +3,10 @@ package io.gradwire.experiments.train.run;
 import io.gradwire.Communicator;
 import io.gradwire.compress.Tensor;
 import io.gradwire.experiments.data.ExampleSet;
+import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.Replica;
+import io.gradwire.training.ReplicaOptions;
+import org.jspecify.annotations.Nullable;
 
 /**
  * The model, or pipeline stage, that one worker of a {@link TrainingRun} trains, in any framework.
@@ -13,7 +16,7 @@ public interface TrainableModel extends AutoCloseable {
   record Score(double correct, double loss) {}
 
   /** Attaches the model to the group. It may be attached again once the replica is closed. */
-  Replica attach(Communicator world, TrainingPlan plan);
+  Replica attach(Communicator world, ReplicaOptions replica, @Nullable PipelineOptions stages);
 
   /** Takes one training step. Returns the batch's loss, or NaN on a stage other than the last. */
   double fit(ExampleSet examples);

@@ -63,6 +63,11 @@ public record TrainingPlan(
     return pipeline == null ? 1 : pipeline.stages();
   }
 
+  /** The mean bytes that a worker would send to other stages in a step, in fp32. */
+  public double exactActivationBytes(TrainingWorkload workload) {
+    return 2.0 * Float.BYTES * batch * workload.activationsPerExample() * (stages() - 1) / stages();
+  }
+
   /**
    * How many {@code dgc} steps to time for comparison. Nonzero only for local updates with Nesterov
    * momentum, where {@code dgc} is the closest alternative.
@@ -71,24 +76,6 @@ public record TrainingPlan(
     return optimizer == OptimizerKind.NESTEROV && LocalSgdSpec.of(replica.compression()).isPresent()
         ? DGC_STEPS_PER_DENSE_STEP * denseSteps
         : 0;
-  }
-
-  /** Returns this plan with another gradient compression, and with uncompressed activations. */
-  TrainingPlan withCompression(String spec) {
-    Compression none = Compression.parse("none");
-    return new TrainingPlan(
-        ReplicaOptions.of(spec),
-        pipeline == null ? null : pipeline.activations(ActivationOptions.of(none)).gradients(none),
-        optimizer,
-        steps,
-        batch,
-        learningRate,
-        seed,
-        denseSteps,
-        stopAt,
-        checkpoint,
-        checkpointEvery,
-        evalEvery);
   }
 
   /**

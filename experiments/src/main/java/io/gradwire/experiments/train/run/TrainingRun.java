@@ -3,20 +3,24 @@ package io.gradwire.experiments.train.run;
 import io.gradwire.Communicator;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.internal.codec.LocalSgdSpec;
-import io.gradwire.experiments.report.MetricAggregator;
 import io.gradwire.experiments.report.ReportingGroup;
 import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.DenseExchange;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.server.Receipt;
 import io.gradwire.server.internal.config.ConsistencyMode;
+import io.gradwire.training.ActivationOptions;
+import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.Replica;
+import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.internal.agreement.TensorDigests;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.HexFormat;
 import java.util.List;
+import java.util.concurrent.TimeUnit;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -36,7 +40,7 @@ public final class TrainingRun {
 
   private final Communicator world;
   private final WorkerSettings settings;
-  private final StepThrottle throttle;
+  private final long minStepNs;
   private final TrainingWorkload workload;
   private final TrainingPlan plan;
   private final Observer observer;
@@ -57,7 +61,7 @@ public final class TrainingRun {
 
   private long nextBatch;
   private int maxLead;
-  private boolean isReporter;
+  private long nextStepDueNs = System.nanoTime();
 
   /** {@code minStepTime} slows this worker down, so that no step takes less. */
   public TrainingRun(
@@ -73,7 +77,7 @@ public final class TrainingRun {
     this.observer = observer;
     settings = WorkerContext.of(world).settings();
     asynchronous = !ConsistencyMode.parse(settings.serverSettings().consistency()).isSync();
-    throttle = new StepThrottle(minStepTime);
+    minStepNs = minStepTime.toNanos();
     batches = BatchSampler.of(workload.train(), plan, world.rank(), world.size());
     curve = new LearningCurveRecorder(plan, workload, world::bytesSent);
   }
@@ -89,16 +93,9 @@ public final class TrainingRun {
     try (ReportingGroup group = ReportingGroup.of(world)) {
       group.checkAtStart(describePlan());
       try (TrainableModel model = workload.createModel(plan, world.rank())) {
-        TrainingResult result = run(group, model);
-        isReporter = group.isReporter();
-        return result;
+        return run(group, model);
       }
     }
-  }
-
-  /** Whether this worker was the leader at the end of the run, and so should print the report. */
-  public boolean isReporter() {
-    return isReporter;
   }
 
   private TrainingResult run(ReportingGroup group, TrainableModel model) {
@@ -110,7 +107,7 @@ public final class TrainingRun {
     TestSetEvaluator evaluator =
         new TestSetEvaluator(group, world.rank(), workload.test(), plan.stages());
     TestSetEvaluator.TestMetrics metrics = null;
-    try (Replica replica = model.attach(world, plan)) {
+    try (Replica replica = model.attach(world, plan.replica(), plan.pipeline())) {
       compression = replica.compression();
       if (folder != null) {
         replica.resume(folder);
@@ -138,35 +135,38 @@ public final class TrainingRun {
             .stream()
             .map(HexFormat.of()::formatHex)
             .toList();
-    List<double[]> totals = MetricAggregator.gather(group, (double) world.bytesSent(), maxLead);
+    List<double[]> totals = group.gather((double) world.bytesSent(), maxLead);
     StepCost dgc = timeBaseline(group, model, last, "dgc", DGC_SETTLING_STEPS, plan.dgcSteps());
     long done = last + (dgc == null ? 0 : DGC_SETTLING_STEPS + plan.dgcSteps());
     StepCost dense =
         timeBaseline(group, model, done, "none", DENSE_SETTLING_STEPS, plan.denseSteps());
+    List<LearningCurvePoint> points = curve.evaluate(group, evaluator, model, metrics);
     return new TrainingResult(
         compression,
-        workload.parameters(),
-        hashes.size(),
         plan.stages(),
         batches.stepsPerEpoch(),
-        2.0
-            * Float.BYTES
-            * plan.batch()
-            * workload.activationsPerExample()
-            * (plan.stages() - 1)
-            / plan.stages(),
+        denseBytes(hashes.size()),
         first,
         last,
         metrics.accuracy(),
         metrics.loss(),
         hashes,
         totals.stream().mapToDouble(each -> each[0]).average().orElseThrow(),
-        settings.serverSettings().addresses().size(),
         totals.stream().mapToInt(each -> (int) each[1]).max().orElseThrow(),
         cost,
         dense,
         dgc,
-        curve.evaluate(group, evaluator, model, metrics));
+        points,
+        group.isReporter());
+  }
+
+  /** The bytes that a worker would send, and also receive, in a step without compression. */
+  private double denseBytes(int workers) {
+    long gradientBytes = Float.BYTES * workload.parameters() / plan.stages();
+    return settings.serverSettings().hasServers()
+        ? gradientBytes
+        : DenseExchange.bytesSent(gradientBytes, workers / plan.stages())
+            + plan.exactActivationBytes(workload);
   }
 
   /**
@@ -210,7 +210,10 @@ public final class TrainingRun {
     if (steps == 0) {
       return null;
     }
-    try (Replica replica = model.attach(world, plan.withCompression(spec))) {
+    Compression none = Compression.parse("none");
+    PipelineOptions stages = plan.pipeline();
+    stages = stages == null ? null : stages.activations(ActivationOptions.of(none)).gradients(none);
+    try (Replica replica = model.attach(world, ReplicaOptions.of(spec), stages)) {
       stepOffset = done - replica.step();
       long settled = replica.step() + settling;
       return train(group, model, replica, settled + steps, settled, null);
@@ -266,8 +269,18 @@ public final class TrainingRun {
     return meter.aggregate(group, (double) plan.batch() / plan.stages());
   }
 
+  private void awaitNextStep() {
+    try {
+      TimeUnit.NANOSECONDS.sleep(nextStepDueNs - System.nanoTime());
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+      throw new IllegalStateException("training was interrupted", e);
+    }
+    nextStepDueNs = System.nanoTime() + minStepNs;
+  }
+
   private void step(TrainableModel model, Replica replica, long last, @Nullable Path folder) {
-    throttle.awaitNextStep();
+    awaitNextStep();
     long before = replica.step();
     double loss =
         model.fit(batches.batchAt(asynchronous ? nextBatch++ : stepOffset + replica.step()));

@@ -11,6 +11,8 @@ import de.siegmar.fastcsv.reader.NamedCsvRecord;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import java.io.IOException;
 import java.io.InputStream;
+import java.io.PrintWriter;
+import java.io.StringWriter;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -50,24 +52,15 @@ class SweepRunnerTest {
     return List.of("[gc] a log", cell.kind().equals(SweepCell.TRAIN) ? TRAINED : REDUCED);
   }
 
-  private String run(SweepPlan sweep, CellLauncher launcher) throws InterruptedException {
+  private String run(SweepPlan sweep, SweepCellLauncher launcher) throws InterruptedException {
     launched.clear();
     ended.clear();
     try (SweepRunner run = new SweepRunner(sweep, folder)) {
-      run.run(
-          launcher,
-          new SweepRunner.Observer() {
-            @Override
-            public void onCellStart(SweepCell cell) {}
-
-            @Override
-            public void onCellFailure(SweepCell cell, String cause) {}
-
-            @Override
-            public void onCellEnd(JsonObject entry) {
-              ended.add(entry);
-            }
-          });
+      StringWriter out = new StringWriter();
+      run.run(launcher, new PrintWriter(out), new PrintWriter(new StringWriter()), true);
+      out.toString()
+          .lines()
+          .forEach(line -> ended.add(JsonParser.parseString(line).getAsJsonObject()));
       return run.summary();
     }
   }
@@ -88,12 +81,12 @@ class SweepRunnerTest {
   @Test
   void aRerunTakesOnlyTheFailedAndTheMissingCells() throws Exception {
     SweepPlan sweep = sweep("ours", "none", "dgc", "local");
-    CellLauncher unlucky =
+    SweepCellLauncher unlucky =
         cell -> {
           if (cell.kind().equals(SweepCell.ALL_REDUCE)) {
             throw new InterruptedException();
           } else if (cell.spec().equals("dgc")) {
-            throw new CellLauncher.CellFailedException("out of \"memory\",\nsadly");
+            throw new SweepCellLauncher.CellFailedException("out of \"memory\",\nsadly");
           }
           return succeed(cell);
         };
@@ -142,7 +135,7 @@ class SweepRunnerTest {
   void aNameThatASpreadsheetWouldRunIsMarkedAsText(String name) throws Exception {
     run(sweep(name, "none"), this::succeed);
 
-    for (CsvReport csvReport : CsvReport.values()) {
+    for (SweepCsvReport csvReport : SweepCsvReport.values()) {
       assertThat(column(csvReport.file(), "name")).containsOnly("'" + name);
     }
   }
@@ -153,7 +146,7 @@ class SweepRunnerTest {
     run(
         sweep(name, "none"),
         cell -> {
-          throw new CellLauncher.CellFailedException(name);
+          throw new SweepCellLauncher.CellFailedException(name);
         });
 
     String page = Files.readString(folder.resolve("report.html"));

@@ -150,22 +150,25 @@ class TrainingRunTest {
 
     assertThat(plain.curve()).isEmpty();
     assertThat(result.weightHashes()).isEqualTo(plain.weightHashes());
-    assertThat(result.curve()).map(CurvePoint::step).containsExactly(4L, 8L, 10L);
-    assertThat(result.curve()).map(CurvePoint::seconds).isSorted();
-    assertThat(result.curve()).map(CurvePoint::bytes).isSorted();
-    assertThat(result.curve()).map(CurvePoint::loss).doesNotHaveDuplicates().endsWith(plain.loss());
-    assertThat(result.curve().get(2).bytes()).isLessThan(result.bytesTotal());
+    assertThat(result.curve()).map(LearningCurvePoint::step).containsExactly(4L, 8L, 10L);
+    assertThat(result.curve()).map(LearningCurvePoint::seconds).isSorted();
+    assertThat(result.curve()).map(LearningCurvePoint::bytes).isSorted();
+    assertThat(result.curve())
+        .map(LearningCurvePoint::testLoss)
+        .doesNotHaveDuplicates()
+        .endsWith(plain.loss());
+    assertThat((double) result.curve().get(2).bytes()).isLessThan(result.bytesTotal());
   }
 
   @Test
   void aPointHasTheScoreOfARunThatStopsThere() {
     ReplicaOptions dgc = ReplicaOptions.of("dgc");
     TrainingResult stopped = scored(dgc, 5, 0);
-    List<CurvePoint> curve = scored(dgc, 10, 5).curve();
+    List<LearningCurvePoint> curve = scored(dgc, 10, 5).curve();
 
-    assertThat(curve).map(CurvePoint::step).containsExactly(5L, 10L);
-    assertThat(curve.get(0).loss()).isEqualTo(stopped.loss());
-    assertThat(curve.get(0).accuracy()).isEqualTo(stopped.accuracy());
+    assertThat(curve).map(LearningCurvePoint::step).containsExactly(5L, 10L);
+    assertThat(curve.get(0).testLoss()).isEqualTo(stopped.loss());
+    assertThat(curve.get(0).testAccuracy()).isEqualTo(stopped.accuracy());
   }
 
   /** Always predicting the most common category is right 12% of the time. */

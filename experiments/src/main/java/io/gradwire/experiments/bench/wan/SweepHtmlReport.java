@@ -26,7 +26,7 @@ import java.util.regex.Pattern;
  * its element, and the page's script displays it only as text. A content security policy allows
  * only the two embedded scripts and the style sheet, and no network request.
  */
-final class HtmlReport {
+final class SweepHtmlReport {
   static final String FILE = "report.html";
 
   /** The version must match the one in this module's pom.xml. */
@@ -41,7 +41,7 @@ final class HtmlReport {
   private final String template = resource("report.html");
   private final Map<String, String> parts;
 
-  HtmlReport() {
+  SweepHtmlReport() {
     // Remove the source map reference, which a browser's developer tools would try to fetch.
     String charts = resource(CHART_LIBRARY).replaceAll("//# sourceMappingURL=.*", "");
     String script = resource("report.js");
@@ -56,7 +56,7 @@ final class HtmlReport {
     parts = Map.of("policy", policy, "style", style, "charts", charts, "script", script);
   }
 
-  String render(SweepPlan sweep, List<ReportEntry> entries) {
+  String render(SweepPlan sweep, List<SweepReportEntry> entries) {
     JsonObject data = new JsonObject();
     data.addProperty("name", sweep.name());
     TrainingSweep training = sweep.training();
@@ -81,7 +81,8 @@ final class HtmlReport {
    * hashes.
    */
   private static String resource(String name) {
-    try (InputStream stream = requireNonNull(HtmlReport.class.getResourceAsStream(name), name)) {
+    try (InputStream stream =
+        requireNonNull(SweepHtmlReport.class.getResourceAsStream(name), name)) {
       return new String(stream.readAllBytes(), UTF_8).replace("\r\n", "\n");
     } catch (IOException e) {
       throw new UncheckedIOException("cannot read " + name + " from gradwire's jars", e);

@@ -11,7 +11,7 @@ import java.util.regex.Pattern;
 import org.jspecify.annotations.Nullable;
 
 /** The CSV files of a sweep. Programs parse them, so new columns must go at the end. */
-enum CsvReport {
+enum SweepCsvReport {
   TRAINING(
       "training.csv",
       SweepCell.TRAIN,
@@ -37,7 +37,7 @@ enum CsvReport {
   private final String kind;
   private final String header;
 
-  CsvReport(String file, String kind, String columns) {
+  SweepCsvReport(String file, String kind, String columns) {
     this.file = file;
     this.kind = kind;
     header = FIRST_COLUMNS + columns;
@@ -47,12 +47,12 @@ enum CsvReport {
     return file;
   }
 
-  String render(List<ReportEntry> entries) {
+  String render(List<SweepReportEntry> entries) {
     List<String> columns = List.of(header.split(","));
     StringWriter text = new StringWriter();
     try (CsvWriter csv = CsvWriter.builder().build(text)) {
       csv.writeRecord(columns);
-      for (ReportEntry entry : entries) {
+      for (SweepReportEntry entry : entries) {
         if (entry.cell().kind().equals(kind)) {
           for (JsonObject row : rows(entry)) {
             csv.writeRecord(columns.stream().map(column -> field(row.get(column))).toList());
@@ -65,7 +65,7 @@ enum CsvReport {
     return text.toString();
   }
 
-  private List<JsonObject> rows(ReportEntry entry) {
+  private List<JsonObject> rows(SweepReportEntry entry) {
     List<JsonObject> rows = new ArrayList<>();
     for (JsonElement result : entry.results()) {
       JsonObject measurements = result.getAsJsonObject();

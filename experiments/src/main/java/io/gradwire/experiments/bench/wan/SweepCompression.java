@@ -21,15 +21,15 @@ import java.util.Random;
  * @param bytesPerElement the approximate frame bytes for each element and step. The estimate is the
  *     same on every machine.
  */
-record SweepSpec(String text, Compression compression, double bytesPerElement) {
+record SweepCompression(String text, Compression compression, double bytesPerElement) {
   static final Map<String, String> SCALAR_KERNELS = Map.of("GRADWIRE_KERNELS", "scalar");
 
   private static final int SAMPLE_ELEMENTS = 1 << 16;
 
   /** Parses a spec, and rejects one that cannot train a whole (unsplit) model. */
-  static SweepSpec parse(String text) {
+  static SweepCompression parse(String text) {
     Compression compression = Compression.parse(text);
-    return new SweepSpec(
+    return new SweepCompression(
         text,
         compression,
         LocalSgdSpec.of(compression)

@@ -6,4 +6,5 @@ package io.gradwire.experiments.train.run;
  * @param seconds the time since the run's first step began, on the slowest worker
  * @param bytes the mean of the total bytes that each worker had written to its sockets
  */
-public record CurvePoint(long step, double seconds, double bytes, double accuracy, double loss) {}
+public record LearningCurvePoint(
+    long step, double seconds, long bytes, double testAccuracy, double testLoss) {}

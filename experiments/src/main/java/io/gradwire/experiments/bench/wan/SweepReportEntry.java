@@ -8,7 +8,7 @@ import org.jspecify.annotations.Nullable;
 /**
  * A cell with its latest result, which is null if it has not run. All reports are built from these.
  */
-record ReportEntry(String name, SweepCell cell, @Nullable CellResult outcome) {
+record SweepReportEntry(String name, SweepCell cell, @Nullable SweepCellResult outcome) {
   boolean isDone() {
     return outcome != null && outcome.error() == null;
   }

@@ -10,7 +10,7 @@ import org.jspecify.annotations.Nullable;
  * @param seconds the time from the workers' start to their exit
  * @param finished the end time, in ISO 8601
  */
-record CellResult(
+record SweepCellResult(
     JsonArray results,
     @Nullable String error,
     double seconds,

@@ -6,6 +6,7 @@ import io.gradwire.cli.common.FlagChecks;
 import io.gradwire.cli.common.JsonLine;
 import io.gradwire.cli.launch.GroupOptions;
 import io.gradwire.compress.Compression;
+import io.gradwire.experiments.bench.wan.SizeRangeOptions;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.training.adapter.SgdMomentum;
@@ -27,24 +28,20 @@ import picocli.CommandLine.Spec;
     name = "allreduce",
     sortOptions = false,
     description = "Time all-reduces of growing size, with the flags and columns of nccl-tests.")
-final class AllReduceCommand implements Callable<Integer> {
+final class AllReduceBenchmarkCommand implements Callable<Integer> {
+  private static final String HEADER =
+      """
+      #       size        count   type  redop  root         time     algbw     busbw  #wrong         wire
+      #        (B)   (elements)                             (us)    (GB/s)    (GB/s)                  (B)
+      """;
+
   private static final int MAX_SIZES = 10_000;
   private static final SgdMomentum DEFAULT_MOMENTUM = SgdMomentum.of(0.9, false);
 
   @Spec CommandSpec spec;
   @Mixin GroupOptions group;
 
-  @Option(
-      names = {"-b", "--minbytes"},
-      paramLabel = "SIZE",
-      description = "The smallest tensor size (default: 4K, or --maxbytes if that is less).")
-  @Nullable String minBytes;
-
-  @Option(
-      names = {"-e", "--maxbytes"},
-      paramLabel = "SIZE",
-      description = "The largest tensor size (default: 8M, or --minbytes if that is more).")
-  @Nullable String maxBytes;
+  @Mixin SizeRangeOptions sizeRange;
 
   @Option(
       names = {"-f", "--stepfactor"},
@@ -58,17 +55,7 @@ final class AllReduceCommand implements Callable<Integer> {
       description = "A fixed increment between sizes, in place of --stepfactor.")
   @Nullable String increment;
 
-  @Option(
-      names = {"-n", "--iters"},
-      paramLabel = "N",
-      description = "Timed calls of each size (default: 20).")
-  int calls = 20;
-
-  @Option(
-      names = {"-w", "--warmup_iters"},
-      paramLabel = "N",
-      description = "Untimed warm-up calls of each size (default: 5).")
-  int warmUps = 5;
+  @Mixin RepetitionOptions calls = new RepetitionOptions(20, 5);
 
   @Option(
       names = "--compression",
@@ -86,8 +73,7 @@ final class AllReduceCommand implements Callable<Integer> {
   public Integer call() throws InterruptedException {
     Compression codec = DEFAULT_MOMENTUM.fillIn(Compression.parse(compression));
     List<Long> sizes = sizes();
-    FlagChecks.requireInRange("-n", calls, 1, 10_000_000);
-    FlagChecks.requireInRange("-w", warmUps, 0, 10_000_000);
+    calls.requireAtMost(10_000_000);
     if (group.startsWorkers()) {
       return group.createJob().runSameCommand(spec);
     }
@@ -100,32 +86,12 @@ final class AllReduceCommand implements Callable<Integer> {
       requireAllMembers(world);
       if (!json && world.view().isLeader()) {
         out.printf(Locale.ROOT, "# %d ranks, compression %s%n", world.size(), codec);
-        out.printf(
-            Locale.ROOT,
-            "#%11s %12s %6s %6s %5s %12s %9s %9s %7s %12s%n",
-            "size",
-            "count",
-            "type",
-            "redop",
-            "root",
-            "time",
-            "algbw",
-            "busbw",
-            "#wrong",
-            "wire");
-        out.printf(
-            Locale.ROOT,
-            "#%11s %12s %32s %9s %9s %20s%n",
-            "(B)",
-            "(elements)",
-            "(us)",
-            "(GB/s)",
-            "(GB/s)",
-            "(B)");
+        HEADER.lines().forEach(out::println);
       }
       for (long size : sizes) {
         AllReduceTiming timing =
-            AllReduceTiming.measure(world, codec, (int) (size / Float.BYTES), warmUps, calls);
+            AllReduceTiming.measure(
+                world, codec, (int) (size / Float.BYTES), calls.warmUps, calls.timed);
         requireAllMembers(world);
         if (world.view().isLeader()) {
           out.println(
@@ -163,10 +129,9 @@ final class AllReduceCommand implements Callable<Integer> {
   }
 
   private List<Long> sizes() {
-    long to = maxBytes == null ? 8 << 20 : UnitParser.parseBytes("-e", maxBytes);
-    long from = minBytes == null ? Math.min(4096, to) : UnitParser.parseBytes("-b", minBytes);
-    to = maxBytes == null ? Math.max(from, to) : to;
-    AllReduceTiming.requireSizeRange(from, to);
+    SizeRangeOptions.SizeRange range = sizeRange.parse(8 << 20);
+    long from = range.from();
+    long to = range.to();
     long step = increment == null ? 0 : Math.min(to, UnitParser.parseBytes("-i", increment));
     FlagChecks.requireInRange("-f", factor, step > 0 || from == to ? 1 : 2, 1 << 20);
     List<Long> sizes = new ArrayList<>();
