@@ -117,7 +117,7 @@ public final class Main {
         .forEach(provider -> commands.putAll(provider.commands()));
     CommandLine line = new CommandLine(new Main());
     for (String name : COMMAND_NAMES) {
-      line.addSubcommand(name, commands.getOrDefault(name, MissingCommand.class));
+      line.addSubcommand(name, commands.getOrDefault(name, UnavailableCommand.class));
     }
     return line;
   }

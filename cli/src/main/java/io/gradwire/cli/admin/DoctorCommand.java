@@ -51,7 +51,7 @@ public final class DoctorCommand implements Callable<Integer> {
     describeGpus(report);
     List<JsonLine> checks = new ArrayList<>();
     List<String> failed = new ArrayList<>();
-    for (AvailableBackend backend : AvailableBackend.listAll(choice.threads())) {
+    for (AvailableKernelBackend backend : AvailableKernelBackend.listAll(choice.threads())) {
       KernelParityCheck parity = check(backend);
       show(
           backend.name(),
@@ -82,7 +82,7 @@ public final class DoctorCommand implements Callable<Integer> {
     return 0;
   }
 
-  private KernelParityCheck check(AvailableBackend backend) {
+  private KernelParityCheck check(AvailableKernelBackend backend) {
     try {
       return backend.withKernels(kernels -> KernelParityCheck.check(kernels, elements));
     } catch (IllegalStateException e) {
@@ -102,7 +102,7 @@ public final class DoctorCommand implements Callable<Integer> {
             Runtime.getRuntime().availableProcessors(),
             Runtime.getRuntime().maxMemory() >> 20);
     show("JVM", jvm);
-    Optional<String> whyNot = AvailableBackend.whyNoVectors();
+    Optional<String> whyNot = AvailableKernelBackend.whyNoVectors();
     Integer bits =
         whyNot.isPresent()
             ? null

@@ -12,9 +12,9 @@ import picocli.CommandLine.Parameters;
     name = "launch",
     description = "Run a command in N processes that can form a group, and host their coordinator.")
 public final class LaunchCommand implements Callable<Integer> {
-  @Mixin GroupOptions group;
+  @Mixin WorkerLaunchOptions group;
 
-  @Mixin ServerOptions servers;
+  @Mixin ServerLaunchOptions servers;
 
   @Parameters(
       arity = "1..*",

@@ -1,9 +1,9 @@
 package io.gradwire.cli.launch;
 
 import io.gradwire.cli.Main;
+import io.gradwire.cli.process.ChildProcesses;
 import io.gradwire.cli.process.LocalPorts;
-import io.gradwire.cli.process.OutputReader;
-import io.gradwire.cli.process.ProcessGroup;
+import io.gradwire.cli.process.ProcessOutputReader;
 import io.gradwire.cli.service.ServerCommand;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.transport.internal.UnitParser;
@@ -43,7 +43,7 @@ public final class LocalServerProcesses implements AutoCloseable {
    * @param port completes once the server listens, or with 0 if it exits before that
    */
   private record ServerProcess(
-      Process process, OutputReader output, CompletableFuture<Integer> port) {
+      Process process, ProcessOutputReader output, CompletableFuture<Integer> port) {
     /** Waits for the exit and the last messages, and returns the exit status. */
     int awaitExit() throws InterruptedException {
       int status = process.waitFor();
@@ -53,7 +53,7 @@ public final class LocalServerProcesses implements AutoCloseable {
   }
 
   private final ServerLaunchConfig plan;
-  private final ProcessGroup processes = new ProcessGroup();
+  private final ChildProcesses processes = new ChildProcesses();
   private final List<ServerProcess> servers = new CopyOnWriteArrayList<>();
   private final List<Integer> ports = new ArrayList<>();
 
@@ -78,7 +78,7 @@ public final class LocalServerProcesses implements AutoCloseable {
   private ServerProcess start(int index, int requestedPort) {
     Process process = processes.start(plan.command(index, requestedPort), Map.of());
     CompletableFuture<Integer> port = new CompletableFuture<>();
-    OutputReader output = new OutputReader();
+    ProcessOutputReader output = new ProcessOutputReader();
     output.forwardErrors(process);
     output.readLines(
         process.getInputStream(),
@@ -156,7 +156,7 @@ public final class LocalServerProcesses implements AutoCloseable {
               index,
               process(index).pid(),
               ports.get(index)));
-      ProcessGroup.startDaemon(
+      ChildProcesses.startDaemon(
           () -> {
             processes.report(restartUntilLost(server) + ", so the job has stopped");
             stopJob.run();

@@ -2,7 +2,7 @@ package io.gradwire.cli.launch;
 
 import static java.util.Objects.requireNonNull;
 
-import io.gradwire.cli.process.ProcessGroup;
+import io.gradwire.cli.process.ChildProcesses;
 import io.gradwire.internal.membership.CoordinatorMessage;
 import java.util.ArrayList;
 import java.util.List;
@@ -60,8 +60,8 @@ final class WorkerSupervisor {
     }
   }
 
-  private final ProcessGroup processes;
-  private final JobCoordinator coordinator;
+  private final ChildProcesses processes;
+  private final LauncherCoordinator coordinator;
   private final IntFunction<Process> starter;
   private final int minMembers;
   private final int maxRestarts;
@@ -78,8 +78,8 @@ final class WorkerSupervisor {
 
   /** {@code starter} starts a rank's process in {@code processes}. */
   WorkerSupervisor(
-      ProcessGroup processes,
-      JobCoordinator coordinator,
+      ChildProcesses processes,
+      LauncherCoordinator coordinator,
       IntFunction<Process> starter,
       int workers,
       int minMembers,
@@ -122,7 +122,7 @@ final class WorkerSupervisor {
       } else if (mustWaitForLeaderExit(ended)) {
         deferredExits.add(ended);
       } else if (!handleExit(ended)) {
-        ProcessGroup.awaitAll(runningProcesses());
+        ChildProcesses.awaitAll(runningProcesses());
         processes.report(describeExit(ended) + describeShortage() + ", so the job has stopped");
         return ended.failureStatus;
       }
@@ -279,7 +279,7 @@ final class WorkerSupervisor {
       lateSinceNs = null;
     } else if (lateSinceNs == null) {
       lateSinceNs = System.nanoTime();
-    } else if (System.nanoTime() - lateSinceNs >= ProcessGroup.GRACE_PERIOD.toNanos()) {
+    } else if (System.nanoTime() - lateSinceNs >= ChildProcesses.GRACE_PERIOD.toNanos()) {
       nonMembers.forEach(worker -> processes.terminate(processOf(worker)));
     }
   }

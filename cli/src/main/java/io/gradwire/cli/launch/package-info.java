@@ -1,7 +1,7 @@
 /**
  * Runs a job on this machine, for {@code launch} and for every command that takes {@code
- * --workers}. Start at {@link LocalJob}, which starts the coordinator, the servers and the workers,
- * and restarts those that fail.
+ * --workers}. Start at {@link LocalJobLauncher}, which starts the coordinator, the servers and the
+ * workers, and restarts those that fail.
  */
 @NullMarked
 package io.gradwire.cli.launch;

@@ -43,7 +43,7 @@ public final class ChildJvm {
    */
   public static void exitWithParent() {
     if (isChild()) {
-      ProcessGroup.startDaemon(ChildJvm::haltAtEndOfInput);
+      ChildProcesses.startDaemon(ChildJvm::haltAtEndOfInput);
     }
   }
 

@@ -4,7 +4,7 @@ import io.gradwire.Communicator;
 import io.gradwire.View;
 import io.gradwire.cli.common.FlagChecks;
 import io.gradwire.cli.common.JsonLine;
-import io.gradwire.cli.launch.GroupOptions;
+import io.gradwire.cli.launch.WorkerLaunchOptions;
 import io.gradwire.compress.Compression;
 import io.gradwire.experiments.bench.wan.SizeRangeOptions;
 import io.gradwire.internal.group.GroupCommunicator;
@@ -39,7 +39,7 @@ final class AllReduceBenchmarkCommand implements Callable<Integer> {
   private static final SgdMomentum DEFAULT_MOMENTUM = SgdMomentum.of(0.9, false);
 
   @Spec CommandSpec spec;
-  @Mixin GroupOptions group;
+  @Mixin WorkerLaunchOptions group;
 
   @Mixin SizeRangeOptions sizeRange;
 

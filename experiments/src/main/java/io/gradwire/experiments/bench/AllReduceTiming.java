@@ -7,8 +7,8 @@ import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.experiments.report.ReportingGroup;
-import io.gradwire.experiments.report.Timings;
+import io.gradwire.experiments.report.MeasurementGatherer;
+import io.gradwire.experiments.report.TimingStatistics;
 import io.gradwire.internal.group.GroupCommunicator;
 import java.util.SplittableRandom;
 import java.util.function.IntPredicate;
@@ -75,7 +75,7 @@ record AllReduceTiming(
             .filter(differs.or(i -> Float.compare(data[i], rankZeroResult[i]) != 0))
             .count();
     double[] sums =
-        ReportingGroup.ofCollectives(world)
+        MeasurementGatherer.ofCollectives(world)
             .sum(
                 sent / calls / world.size(), (double) wrong, crossSiteBytes / calls / world.size());
 
@@ -86,7 +86,8 @@ record AllReduceTiming(
   /** Replaces the times by their means over the ranks, and returns the median of those. */
   static double medianOfMeans(Communicator world, float[] times) {
     world.allReduce(Tensor.wrap(times), ReduceOp.MEAN);
-    return Timings.median(IntStream.range(0, times.length).mapToDouble(i -> times[i]).toArray());
+    return TimingStatistics.median(
+        IntStream.range(0, times.length).mapToDouble(i -> times[i]).toArray());
   }
 
   static float[] gaussian(int rank, int length) {

@@ -1,10 +1,10 @@
 package io.gradwire.experiments.bench;
 
 import io.gradwire.Communicator;
+import io.gradwire.cli.process.ChildProcesses;
 import io.gradwire.cli.process.LocalPorts;
-import io.gradwire.cli.process.ProcessGroup;
 import io.gradwire.compress.Compression;
-import io.gradwire.experiments.report.ReportingGroup;
+import io.gradwire.experiments.report.MeasurementGatherer;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
@@ -94,7 +94,7 @@ final class JitWarmUp {
   }
 
   private static boolean isTrueOnAnyRank(Communicator world, boolean local) {
-    return ReportingGroup.ofCollectives(world).sum(local ? 1 : 0)[0] > 0;
+    return MeasurementGatherer.ofCollectives(world).sum(local ? 1 : 0)[0] > 0;
   }
 
   private static long compilingMillis() {
@@ -153,7 +153,7 @@ final class JitWarmUp {
             .mapToObj(
                 rank ->
                     CompletableFuture.runAsync(
-                        () -> member.accept(rank), ProcessGroup::startDaemon))
+                        () -> member.accept(rank), ChildProcesses::startDaemon))
             .toList();
     member.accept(0);
     others.forEach(CompletableFuture::join);

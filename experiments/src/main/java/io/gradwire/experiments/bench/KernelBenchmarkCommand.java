@@ -2,7 +2,7 @@ package io.gradwire.experiments.bench;
 
 import static io.gradwire.cli.common.FlagChecks.badInput;
 
-import io.gradwire.cli.admin.AvailableBackend;
+import io.gradwire.cli.admin.AvailableKernelBackend;
 import io.gradwire.cli.common.FlagChecks;
 import io.gradwire.cli.common.JsonLine;
 import io.gradwire.compress.Compressor;
@@ -16,7 +16,7 @@ import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.MomentumUpdate;
 import io.gradwire.compress.internal.kernel.SparseVector;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import io.gradwire.experiments.report.Timings;
+import io.gradwire.experiments.report.TimingStatistics;
 import java.io.PrintWriter;
 import java.util.List;
 import java.util.Locale;
@@ -90,7 +90,7 @@ final class KernelBenchmarkCommand implements Runnable {
     // Throws if the environment asks for a backend that is not available here.
     choice.resolvedName();
     int threads = choice.threads();
-    List<AvailableBackend> backends = selectBackends(AvailableBackend.listAll(threads));
+    List<AvailableKernelBackend> backends = selectBackends(AvailableKernelBackend.listAll(threads));
     if (!json) {
       out.printf(
           Locale.ROOT,
@@ -100,7 +100,7 @@ final class KernelBenchmarkCommand implements Runnable {
           passes.timed);
       out.println("# form      kernel                      ms    copy ms   copies");
     }
-    for (AvailableBackend backend : backends) {
+    for (AvailableKernelBackend backend : backends) {
       backend.withKernels(
           kernels -> {
             timeKernels(backend, kernels);
@@ -109,8 +109,8 @@ final class KernelBenchmarkCommand implements Runnable {
     }
   }
 
-  private List<AvailableBackend> selectBackends(List<AvailableBackend> available) {
-    List<AvailableBackend> backends =
+  private List<AvailableKernelBackend> selectBackends(List<AvailableKernelBackend> available) {
+    List<AvailableKernelBackend> backends =
         available.stream()
             .filter(
                 backend ->
@@ -122,12 +122,12 @@ final class KernelBenchmarkCommand implements Runnable {
           "--form is \"%s\", but the available backends are %s; run gradwire doctor to see why"
               + " others are missing",
           backendFilter,
-          String.join(", ", available.stream().map(AvailableBackend::name).toList()));
+          String.join(", ", available.stream().map(AvailableKernelBackend::name).toList()));
     }
     return backends;
   }
 
-  private void timeKernels(AvailableBackend backend, Kernels kernels) {
+  private void timeKernels(AvailableKernelBackend backend, Kernels kernels) {
     if (backend.device() == SegmentedTensor.HOST && elements > JIT_LENGTH) {
       for (KernelSelfTest.KernelCase each : new KernelSelfTest(kernels, JIT_LENGTH, false).all()) {
         repeat(JIT_PASSES, each.pass());
@@ -143,7 +143,7 @@ final class KernelBenchmarkCommand implements Runnable {
    * Times "dgc step", which does the same work as the PyTorch baseline, and "dgc compress", which
    * also encodes the frame on the host.
    */
-  private void timeDgcSteps(AvailableBackend backend, Kernels kernels, Runnable copy) {
+  private void timeDgcSteps(AvailableKernelBackend backend, Kernels kernels, Runnable copy) {
     Tensor noise =
         KernelSelfTest.gaussian(kernels.allocate(elements + (long) WINDOWS * WINDOW_STEP), 9);
     SplittableRandom random = new SplittableRandom(1);
@@ -177,15 +177,15 @@ final class KernelBenchmarkCommand implements Runnable {
     double[] copyTimes = new double[passes.timed];
     double[] times = new double[passes.timed];
     for (int i = 0; i < times.length; i++) {
-      copyTimes[i] = Timings.millisOf(copy);
-      times[i] = Timings.millisOf(pass);
+      copyTimes[i] = TimingStatistics.millisOf(copy);
+      times[i] = TimingStatistics.millisOf(pass);
     }
-    double ms = Timings.median(times);
-    double copyMs = Timings.median(copyTimes);
+    double ms = TimingStatistics.median(times);
+    double copyMs = TimingStatistics.median(copyTimes);
     return new KernelTiming(name, ms, copyMs, ms / copyMs);
   }
 
-  private void print(AvailableBackend backend, KernelTiming timing) {
+  private void print(AvailableKernelBackend backend, KernelTiming timing) {
     PrintWriter out = spec.commandLine().getOut();
     if (json) {
       out.println(

@@ -2,7 +2,7 @@ package io.gradwire.experiments.bench;
 
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.experiments.report.Timings;
+import io.gradwire.experiments.report.TimingStatistics;
 import io.gradwire.server.Receipt;
 import io.gradwire.server.ServerClient;
 import io.gradwire.server.ServerTensor;
@@ -50,7 +50,7 @@ record ServerTiming(double roundMs, long bytesSent, long bytesReceived, long wro
       run(workers, warmUps);
       long sentBefore = total(open, ServerClient::bytesSent);
       long receivedBefore = total(open, ServerClient::bytesReceived);
-      double ms = Timings.millisOf(() -> run(workers, rounds));
+      double ms = TimingStatistics.millisOf(() -> run(workers, rounds));
       return new ServerTiming(
           ms / rounds,
           (total(open, ServerClient::bytesSent) - sentBefore) / rounds,

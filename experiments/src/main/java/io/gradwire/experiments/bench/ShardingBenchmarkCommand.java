@@ -3,7 +3,7 @@ package io.gradwire.experiments.bench;
 import io.gradwire.Communicator;
 import io.gradwire.cli.common.FlagChecks;
 import io.gradwire.cli.common.JsonLine;
-import io.gradwire.cli.launch.GroupOptions;
+import io.gradwire.cli.launch.WorkerLaunchOptions;
 import io.gradwire.compress.Compression;
 import io.gradwire.training.ShardingOptions;
 import java.io.PrintWriter;
@@ -26,7 +26,7 @@ final class ShardingBenchmarkCommand implements Callable<Integer> {
   private static final int MAX_STEPS = 1_000_000;
 
   @Spec CommandSpec spec;
-  @Mixin GroupOptions group;
+  @Mixin WorkerLaunchOptions group;
 
   @Option(
       names = "--parameters",

@@ -4,7 +4,7 @@ import io.gradwire.Communicator;
 import io.gradwire.Round;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.experiments.report.ReportingGroup;
+import io.gradwire.experiments.report.MeasurementGatherer;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.training.ShardedParameters;
 import io.gradwire.training.ShardedParameters.Pass;
@@ -89,7 +89,7 @@ record ShardingTiming(
             .mapToDouble(times -> AllReduceTiming.medianOfMeans(world, times))
             .toArray();
     double[] bytes =
-        ReportingGroup.ofCollectives(world)
+        MeasurementGatherer.ofCollectives(world)
             .sum(sent / steps / world.size(), crossSiteBytes / steps / world.size());
     return new ShardingTiming(
         medians[0], medians[1], medians[2], Math.round(bytes[0]), Math.round(bytes[1]));

@@ -10,7 +10,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.KernelSelfTest;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.MomentumUpdate;
-import io.gradwire.experiments.report.Timings;
+import io.gradwire.experiments.report.TimingStatistics;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
@@ -98,8 +98,8 @@ public final class CodecProfiler implements AutoCloseable {
     Runnable pass = passOfLength.apply(side * side);
     IntStream.range(0, SETTLING_PASSES).forEach(settling -> pass.run());
     double[] times = new double[TIMED_PASSES];
-    Arrays.setAll(times, timed -> Timings.millisOf(pass));
-    return Timings.median(times) * 1e6 / gradient.length();
+    Arrays.setAll(times, timed -> TimingStatistics.millisOf(pass));
+    return TimingStatistics.median(times) * 1e6 / gradient.length();
   }
 
   /** The times for each element of the two kernel passes in an exchange of local updates. */
@@ -135,7 +135,8 @@ public final class CodecProfiler implements AutoCloseable {
                   .subList(SETTLING_PASSES, SETTLING_PASSES + TIMED_PASSES);
           ToDoubleFunction<ToDoubleFunction<Round>> perElement =
               metric ->
-                  Timings.median(timed.stream().mapToDouble(metric).toArray()) / gradient.length();
+                  TimingStatistics.median(timed.stream().mapToDouble(metric).toArray())
+                      / gradient.length();
           return new CodecCost(
               perElement.applyAsDouble(round -> (double) round.frameBytes()),
               perElement.applyAsDouble(round -> (double) round.encodeTime().toNanos()),

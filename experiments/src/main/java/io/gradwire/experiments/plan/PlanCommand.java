@@ -4,7 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.cli.common.FlagChecks;
 import io.gradwire.cli.common.JsonLine;
-import io.gradwire.cli.common.TextLines;
+import io.gradwire.cli.common.TextReport;
 import io.gradwire.compress.Compression;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.LinkProfile;
@@ -119,11 +119,11 @@ public final class PlanCommand implements Runnable {
             copyRate == null ? 0 : copyRate * 1e9);
     try (CodecProfiler profiler = new CodecProfiler(job.parameters())) {
       StepCostModel costModel = new StepCostModel(job, profiler);
-      List<StepForecast> requested = extraSpecs.stream().map(costModel::forecast).toList();
-      List<StepForecast> standard = costModel.forecastStandardSpecs();
-      List<StepForecast> all =
+      List<StepCostForecast> requested = extraSpecs.stream().map(costModel::forecast).toList();
+      List<StepCostForecast> standard = costModel.forecastStandardSpecs();
+      List<StepCostForecast> all =
           Stream.concat(standard.stream(), requested.stream()).distinct().toList();
-      StepForecast chosen = costModel.recommend(standard);
+      StepCostForecast chosen = costModel.recommend(standard);
       if (json) {
         all.forEach(
             each ->
@@ -134,11 +134,12 @@ public final class PlanCommand implements Runnable {
     }
   }
 
-  private static String routingName(StepForecast forecast) {
+  private static String routingName(StepCostForecast forecast) {
     return forecast.routing().name().toLowerCase(Locale.ROOT);
   }
 
-  private static JsonLine asJson(StepForecast forecast, boolean chosen, StepCostModel costModel) {
+  private static JsonLine asJson(
+      StepCostForecast forecast, boolean chosen, StepCostModel costModel) {
     return new JsonLine()
         .put("spec", forecast.spec())
         .put("exchange", routingName(forecast))
@@ -150,8 +151,11 @@ public final class PlanCommand implements Runnable {
   }
 
   private String asText(
-      StepCostModel.Job job, StepCostModel costModel, List<StepForecast> all, StepForecast chosen) {
-    TextLines text = new TextLines();
+      StepCostModel.Job job,
+      StepCostModel costModel,
+      List<StepCostForecast> all,
+      StepCostForecast chosen) {
+    TextReport text = new TextReport();
     String name =
         "%-" + all.stream().mapToInt(each -> each.spec().length()).max().orElseThrow() + "s";
     text.add(
@@ -164,7 +168,7 @@ public final class PlanCommand implements Runnable {
         "bytes a step",
         "ms a step",
         "more memory, MB");
-    for (StepForecast each : all) {
+    for (StepCostForecast each : all) {
       text.add(
           name + "  %-8s %,16.0f %,12.1f %,16.1f",
           each.spec(),

@@ -151,7 +151,7 @@ public final class StepCostModel {
    *
    * @throws IllegalArgumentException if the spec cannot train a whole (unsplit) model
    */
-  public StepForecast forecast(String text) {
+  public StepCostForecast forecast(String text) {
     Compression compression = Compression.parse(text);
     LocalSgdSpec local = LocalSgdSpec.of(compression).orElse(null);
     if (local == null) {
@@ -160,7 +160,7 @@ public final class StepCostModel {
               SgdMomentum.isAppliedBy(compression)
                   ? SgdMomentum.of(0.9, true).fillIn(compression)
                   : compression);
-      return new StepForecast(
+      return new StepCostForecast(
           text, round.routing, round.bytes, job.stepMs + round.ms, round.memoryBytes);
     }
     ExchangeCost round = exchangeCost(local.deltaCompression());
@@ -172,7 +172,7 @@ public final class StepCostModel {
                 ? Math.max(computeMs + round.codingMs, round.ms)
                 : computeMs + round.ms);
     double arrays = local.momentum() > 0 ? 4 : 3;
-    return new StepForecast(
+    return new StepCostForecast(
         text,
         round.routing,
         round.bytes / local.every(),
@@ -184,7 +184,7 @@ public final class StepCostModel {
    * Predicts the standard specs, from least to most lossy. They include local updates with the
    * shortest interval that hides the exchange.
    */
-  public List<StepForecast> forecastStandardSpecs() {
+  public List<StepCostForecast> forecastStandardSpecs() {
     List<String> specs = new ArrayList<>(LESS_LOSSY_SPECS);
     int every = intervalThatHidesExchange("local:every=%d", 1);
     if (every > 1 && every < LOW_TRAFFIC_MIN_EVERY) {
@@ -210,8 +210,8 @@ public final class StepCostModel {
   }
 
   /** Returns the least lossy candidate that is nearly as fast as the fastest. */
-  public StepForecast recommend(List<StepForecast> candidates) {
-    double bestMs = candidates.stream().mapToDouble(StepForecast::stepMs).min().orElseThrow();
+  public StepCostForecast recommend(List<StepCostForecast> candidates) {
+    double bestMs = candidates.stream().mapToDouble(StepCostForecast::stepMs).min().orElseThrow();
     return candidates.stream()
         .filter(each -> each.stepMs() <= STEP_TIME_TOLERANCE * bestMs)
         .findFirst()

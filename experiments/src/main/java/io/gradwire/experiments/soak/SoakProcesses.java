@@ -3,9 +3,9 @@ package io.gradwire.experiments.soak;
 import io.gradwire.cli.Main;
 import io.gradwire.cli.launch.SiteAssignment;
 import io.gradwire.cli.process.ChildJvm;
+import io.gradwire.cli.process.ChildProcesses;
 import io.gradwire.cli.process.LocalPorts;
-import io.gradwire.cli.process.OutputReader;
-import io.gradwire.cli.process.ProcessGroup;
+import io.gradwire.cli.process.ProcessOutputReader;
 import io.gradwire.cli.process.TempDirectory;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.transport.internal.UnitParser;
@@ -48,7 +48,7 @@ final class SoakProcesses implements AutoCloseable {
   private final @Nullable SiteAssignment sites;
   private final HostPort coordinator = new HostPort(LocalPorts.LOOPBACK, LocalPorts.findFree());
   private final TempDirectory tempDirectory = new TempDirectory("gradwire-soak");
-  private final ProcessGroup processes = new ProcessGroup();
+  private final ChildProcesses processes = new ChildProcesses();
   private final BlockingQueue<Event> events = new LinkedBlockingQueue<>();
 
   SoakProcesses(SoakPlan plan, @Nullable SiteAssignment sites) {
@@ -94,14 +94,14 @@ final class SoakProcesses implements AutoCloseable {
       variables.put("GRADWIRE_SITE", sites.nameOf(rank));
     }
     Process process = processes.start(builder, variables);
-    ProcessGroup.startDaemon(() -> captureOutput(rank, process));
+    ChildProcesses.startDaemon(() -> captureOutput(rank, process));
     return process;
   }
 
   private void captureOutput(int rank, Process process) {
 
     Consumer<String> output = line -> events.add(new OutputLine(rank, line, System.nanoTime()));
-    OutputReader reader = new OutputReader();
+    ProcessOutputReader reader = new ProcessOutputReader();
     reader.readLines(process.getErrorStream(), output);
     reader.readLines(process.getInputStream(), output);
     try {

@@ -1,7 +1,7 @@
 package io.gradwire.experiments.soak;
 
 import io.gradwire.cli.common.JsonLine;
-import io.gradwire.cli.common.TextLines;
+import io.gradwire.cli.common.TextReport;
 import io.gradwire.experiments.soak.SoakFault.Kind;
 import io.gradwire.transport.internal.UnitParser;
 import java.time.Duration;
@@ -17,7 +17,7 @@ record SoakReport(
     Map<Kind, Integer> faults,
     SoakChecker.CheckResult result,
     long checkpoints,
-    PauseRecorder pauses) {
+    FaultPauseRecorder pauses) {
 
   private static List<Kind> memberLossKinds() {
     return Stream.of(Kind.values()).filter(Kind::removesMember).toList();
@@ -43,7 +43,7 @@ record SoakReport(
   }
 
   String asText() {
-    TextLines rows = new TextLines();
+    TextReport rows = new TextReport();
     rows.row(
         "run",
         "%d s on %d workers (at least %d), peer timeout %s, seed %d",
@@ -67,7 +67,7 @@ record SoakReport(
             .map(kind -> faults.getOrDefault(kind, 0) + " " + label(kind))
             .collect(Collectors.joining(", ")));
     for (Kind kind : memberLossKinds()) {
-      PauseRecorder.Summary pause = pauses.summaryOf(kind);
+      FaultPauseRecorder.Summary pause = pauses.summaryOf(kind);
       if (pause.count() == 0) {
         rows.row("pause", "%s: not measured", label(kind));
       } else {

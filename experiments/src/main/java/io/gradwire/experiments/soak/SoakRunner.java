@@ -3,7 +3,7 @@ package io.gradwire.experiments.soak;
 import static io.gradwire.experiments.soak.SoakProcesses.COORDINATOR;
 
 import io.gradwire.experiments.invariants.CheckpointLossDetector;
-import io.gradwire.experiments.invariants.RoundReport;
+import io.gradwire.experiments.invariants.WorkerRoundReport;
 import io.gradwire.internal.membership.CoordinatorMessage;
 import io.gradwire.internal.membership.StatusQuery;
 import io.gradwire.internal.settings.WorkerSettings;
@@ -49,7 +49,7 @@ final class SoakRunner {
   private final PrintWriter err;
   private final SoakChecker checker;
   private final CheckpointLossDetector checkpoints = new CheckpointLossDetector();
-  private final PauseRecorder pauses = new PauseRecorder();
+  private final FaultPauseRecorder pauses = new FaultPauseRecorder();
   private final Map<SoakFault.Kind, Integer> faultCounts = new EnumMap<>(SoakFault.Kind.class);
   private final Map<Integer, Process> running = new HashMap<>();
 
@@ -72,8 +72,8 @@ final class SoakRunner {
   SoakReport run() throws InterruptedException {
     IntStream.range(COORDINATOR, plan.workers()).forEach(this::start);
     awaitWholeGroup();
-    FaultGenerator faultGenerator =
-        new FaultGenerator(plan.seed(), plan.workers(), plan.peerTimeout());
+    SoakFaultGenerator faultGenerator =
+        new SoakFaultGenerator(plan.seed(), plan.workers(), plan.peerTimeout());
     long firstNs = System.nanoTime();
     while (System.nanoTime() - firstNs < plan.duration().toNanos() && !checker.hasFindings()) {
       runEpisode(faultGenerator.nextEpisode());
@@ -221,7 +221,7 @@ final class SoakRunner {
   }
 
   private void onOutputLine(SoakProcesses.OutputLine output) {
-    RoundReport report = SoakWorker.parseReport(output.line());
+    WorkerRoundReport report = SoakWorker.parseReport(output.line());
     if (report != null) {
       checker.onReport(output.rank(), report, output.atNs());
       pauses.onReport(output.rank(), report, output.atNs());

@@ -5,7 +5,7 @@ import io.gradwire.Communicator;
 import io.gradwire.cli.Main;
 import io.gradwire.cli.process.ChildJvm;
 import io.gradwire.compress.Compression;
-import io.gradwire.experiments.invariants.RoundReport;
+import io.gradwire.experiments.invariants.WorkerRoundReport;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
@@ -46,7 +46,7 @@ final class SoakWorker {
   }
 
   private void run(Compression compression, Path checkpoints) {
-    SoakLoop loop = new SoakLoop(world, compression, checkpoints);
+    SoakWorkerLoop loop = new SoakWorkerLoop(world, compression, checkpoints);
     Runtime.getRuntime().addShutdownHook(new Thread(this::leave));
     try {
       while (true) {
@@ -72,13 +72,13 @@ final class SoakWorker {
     world.close();
   }
 
-  static String formatReport(RoundReport report) {
+  static String formatReport(WorkerRoundReport report) {
     return GSON.toJson(report);
   }
 
   /** Returns the report in a line of a worker's output, or null if the line is something else. */
-  static @Nullable RoundReport parseReport(String line) {
-    return line.startsWith("{\"round\"") ? GSON.fromJson(line, RoundReport.class) : null;
+  static @Nullable WorkerRoundReport parseReport(String line) {
+    return line.startsWith("{\"round\"") ? GSON.fromJson(line, WorkerRoundReport.class) : null;
   }
 
   /** Prints with a single write, so that a kill cannot truncate the line. */

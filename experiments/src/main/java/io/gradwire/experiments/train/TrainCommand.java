@@ -5,9 +5,9 @@ import static io.gradwire.cli.common.FlagChecks.badInput;
 import io.gradwire.Communicator;
 import io.gradwire.GradwireException;
 import io.gradwire.cli.common.FlagChecks;
-import io.gradwire.cli.launch.GroupOptions;
-import io.gradwire.cli.launch.LocalJob;
-import io.gradwire.cli.launch.ServerOptions;
+import io.gradwire.cli.launch.LocalJobLauncher;
+import io.gradwire.cli.launch.ServerLaunchOptions;
+import io.gradwire.cli.launch.WorkerLaunchOptions;
 import io.gradwire.experiments.report.ConsoleProgressBar;
 import io.gradwire.experiments.train.run.TrainingPlan;
 import io.gradwire.experiments.train.run.TrainingResult;
@@ -47,7 +47,7 @@ public final class TrainCommand implements Callable<Integer> {
   private static final double LOSS_SMOOTHING = 0.05;
 
   @Spec CommandSpec spec;
-  @Mixin GroupOptions group;
+  @Mixin WorkerLaunchOptions group;
   @Mixin TrainOptions options;
 
   @Option(
@@ -68,7 +68,7 @@ public final class TrainCommand implements Callable<Integer> {
   @Override
   public Integer call() throws InterruptedException {
     options.check(spec.commandLine().getParseResult());
-    ServerOptions servers = options.servers;
+    ServerLaunchOptions servers = options.servers;
     if (servers.count != null
         && group.workers == null
         && EnvironmentVariables.rank(System.getenv()).isEmpty()) {
@@ -77,7 +77,7 @@ public final class TrainCommand implements Callable<Integer> {
     if (group.startsWorkers()) {
       // Validate here, so that a bad file or batch size is reported once and not by every worker.
       int workers = group.workerCount();
-      LocalJob job = group.createJob(servers);
+      LocalJobLauncher job = group.createJob(servers);
       options.requireCompatible(job.settings());
       pace(0, workers);
       options.validatePlan(workers);

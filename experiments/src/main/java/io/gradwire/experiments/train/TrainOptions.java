@@ -4,9 +4,9 @@ import static io.gradwire.cli.common.FlagChecks.badInput;
 import static java.util.Objects.requireNonNullElse;
 
 import io.gradwire.cli.common.FlagChecks;
-import io.gradwire.cli.launch.ServerOptions;
+import io.gradwire.cli.launch.ServerLaunchOptions;
 import io.gradwire.experiments.data.ClassificationTask;
-import io.gradwire.experiments.data.IdxFolder;
+import io.gradwire.experiments.data.MnistFolderLoader;
 import io.gradwire.experiments.data.WordNetDataset;
 import io.gradwire.experiments.model.ClassificationWorkload;
 import io.gradwire.experiments.train.run.OptimizerKind;
@@ -41,7 +41,7 @@ final class TrainOptions {
 
   private static final int MAX_COUNT = 1_000_000_000;
 
-  @Mixin ServerOptions servers;
+  @Mixin ServerLaunchOptions servers;
 
   @Option(
       names = "--compression",
@@ -275,7 +275,7 @@ final class TrainOptions {
     if (isLanguageModel()) {
       return language.workload(data, validate);
     }
-    ClassificationTask task = data == null ? WordNetDataset.load() : IdxFolder.load(data);
+    ClassificationTask task = data == null ? WordNetDataset.load() : MnistFolderLoader.load(data);
     return new ClassificationWorkload(validate ? task.withValidationSplit() : task);
   }
 

@@ -1,7 +1,7 @@
 package io.gradwire.experiments.train;
 
 import io.gradwire.cli.common.JsonLine;
-import io.gradwire.cli.common.TextLines;
+import io.gradwire.cli.common.TextReport;
 import io.gradwire.experiments.train.run.LearningCurvePoint;
 import io.gradwire.experiments.train.run.StepCost;
 import io.gradwire.experiments.train.run.TrainingPlan;
@@ -100,7 +100,7 @@ record TrainingReport(
   }
 
   String asText() {
-    TextLines rows = new TextLines();
+    TextReport rows = new TextReport();
     addSetUp(rows);
     addMeasurements(rows);
     addComparison(rows);
@@ -108,7 +108,7 @@ record TrainingReport(
     return rows.toString();
   }
 
-  private void addSetUp(TextLines rows) {
+  private void addSetUp(TextReport rows) {
     LinkProfile link = settings.transport().link();
     rows.row("task", "%s, %,d parameters", workload.description(), workload.parameters());
     rows.row(
@@ -141,7 +141,7 @@ record TrainingReport(
     }
   }
 
-  private void addMeasurements(TextLines rows) {
+  private void addMeasurements(TextReport rows) {
     StepCost cost = result.cost();
     rows.row("test accuracy", "%.1f%% (loss %.3f)", 100 * result.accuracy(), result.loss());
     addBytes(rows, cost);
@@ -158,7 +158,7 @@ record TrainingReport(
     }
   }
 
-  private void addBytes(TextLines rows, StepCost cost) {
+  private void addBytes(TextReport rows, StepCost cost) {
     if ((result.workers() > 1 || servers() > 0) && Double.isFinite(cost.stepMs())) {
       rows.row(
           "bytes a step",
@@ -188,7 +188,7 @@ record TrainingReport(
     }
   }
 
-  private void addTimes(TextLines rows, StepCost cost) {
+  private void addTimes(TextReport rows, StepCost cost) {
     StepCost dense = result.dense();
     if (cost.isOverlapped()) {
       rows.row(
@@ -228,7 +228,7 @@ record TrainingReport(
     }
   }
 
-  private void addComparison(TextLines rows) {
+  private void addComparison(TextReport rows) {
     StepCost dense = result.dense();
     StepCost dgc = result.dgc();
     if (dense == null
@@ -252,7 +252,7 @@ record TrainingReport(
     add.accept("none", dense);
   }
 
-  private void addCurve(TextLines rows) {
+  private void addCurve(TextReport rows) {
     if (result.curve().isEmpty()) {
       return;
     }

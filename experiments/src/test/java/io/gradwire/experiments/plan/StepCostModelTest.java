@@ -31,10 +31,10 @@ class StepCostModelTest {
 
   @Test
   void aDenseStepWaitsForItsBytesAndItsHops() {
-    StepForecast pair = costModel(1_000_000, 2, "100mbit,50ms", 30).forecast("none");
+    StepCostForecast pair = costModel(1_000_000, 2, "100mbit,50ms", 30).forecast("none");
     assertThat(pair.bytes()).isCloseTo(4e6, withinPercentage(1));
     assertThat(pair.stepMs()).isCloseTo(30 + 25 + 335, withinPercentage(1));
-    StepForecast eight = costModel(1_000_000, 8, "100mbit,50ms", 30).forecast("none");
+    StepCostForecast eight = costModel(1_000_000, 8, "100mbit,50ms", 30).forecast("none");
     assertThat(eight.routing()).isEqualTo(ExchangeMode.OWNERS);
     assertThat(eight.bytes()).isCloseTo(7e6, withinPercentage(1));
     assertThat(eight.stepMs()).isCloseTo(30 + 50 + 586, withinPercentage(1));
@@ -42,16 +42,16 @@ class StepCostModelTest {
 
   @Test
   void codingTimeAddsToAGatherButOverlapsChunksSentToOwners() {
-    StepForecast gathered = int8(2, 1e18);
+    StepCostForecast gathered = int8(2, 1e18);
     assertThat(gathered.routing()).isNotEqualTo(ExchangeMode.OWNERS);
     assertThat(int8(2, 1e12).stepMs()).isGreaterThan(gathered.stepMs());
-    StepForecast pieces = int8(8, 1e18);
+    StepCostForecast pieces = int8(8, 1e18);
     assertThat(pieces.routing()).isEqualTo(ExchangeMode.OWNERS);
     assertThat(int8(8, 1e12).stepMs()).isEqualTo(pieces.stepMs());
   }
 
   /** On this link, sending takes far longer than coding at either copy rate. */
-  private static StepForecast int8(int workers, double copyRate) {
+  private static StepCostForecast int8(int workers, double copyRate) {
     return new StepCostModel(
             new StepCostModel.Job(
                 1_000_000, workers, LinkProfile.parse("1mbit,50ms"), 30, copyRate),

@@ -1,7 +1,7 @@
 package io.gradwire.experiments.bench.crowd;
 
 import io.gradwire.cli.common.JsonLine;
-import io.gradwire.cli.common.TextLines;
+import io.gradwire.cli.common.TextReport;
 import java.util.List;
 import java.util.Locale;
 import java.util.function.ToDoubleFunction;
@@ -36,7 +36,7 @@ record ServerLoadReport(
   }
 
   String asText() {
-    TextLines rows = new TextLines();
+    TextReport rows = new TextReport();
     rows.add("%,d clients joined in %.1f s", clients, joinSeconds);
     for (int incarnation = 0; incarnation <= recoverySeconds.size(); incarnation++) {
       String recovery =

@@ -1,9 +1,9 @@
 package io.gradwire.experiments.bench.wan;
 
-import io.gradwire.cli.launch.GroupOptions;
-import io.gradwire.cli.launch.LocalJob;
-import io.gradwire.cli.process.OutputReader;
-import io.gradwire.cli.process.ProcessGroup;
+import io.gradwire.cli.launch.LocalJobLauncher;
+import io.gradwire.cli.launch.WorkerLaunchOptions;
+import io.gradwire.cli.process.ChildProcesses;
+import io.gradwire.cli.process.ProcessOutputReader;
 import io.gradwire.experiments.train.TrainCommand;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.UnitParser;
@@ -38,11 +38,11 @@ final class ProcessCellLauncher implements SweepCellLauncher {
    * Builds a cell's job. Rejects environment variables that would make the cell fail or measure
    * something else.
    */
-  static LocalJob createJob(SweepCell cell) {
-    GroupOptions group = new GroupOptions();
+  static LocalJobLauncher createJob(SweepCell cell) {
+    WorkerLaunchOptions group = new WorkerLaunchOptions();
     group.workers = cell.workers();
     group.links.add(cell.link().toString());
-    LocalJob job = group.createJob();
+    LocalJobLauncher job = group.createJob();
     WorkerSettings settings = job.settings();
     if (settings.serverSettings().hasServers()
         || settings.isElastic()
@@ -71,11 +71,11 @@ final class ProcessCellLauncher implements SweepCellLauncher {
    */
   @Override
   public List<String> run(SweepCell cell) throws CellFailedException, InterruptedException {
-    LocalJob job = createJob(cell);
-    ProcessBuilder command = LocalJob.workerCommand(cell.arguments());
+    LocalJobLauncher job = createJob(cell);
+    ProcessBuilder command = LocalJobLauncher.workerCommand(cell.arguments());
     WorkerOutput workerOutput = new WorkerOutput();
     FutureTask<Integer> status = new FutureTask<>(() -> job.run(command, workerOutput::capture));
-    Thread supervisor = ProcessGroup.startDaemon(status);
+    Thread supervisor = ChildProcesses.startDaemon(status);
     Duration limit = Objects.requireNonNullElse(timeout, cell.timeout());
     String failure;
     try {
@@ -106,7 +106,7 @@ final class ProcessCellLauncher implements SweepCellLauncher {
   /** The captured output of one job's workers. */
   private static final class WorkerOutput {
     private final List<String> output = new CopyOnWriteArrayList<>();
-    private final OutputReader reader = new OutputReader();
+    private final ProcessOutputReader reader = new ProcessOutputReader();
 
     /**
      * The first error message from any worker. It is the root cause; later errors follow from it.

@@ -2,7 +2,7 @@ package io.gradwire.experiments.bench.wan;
 
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
-import io.gradwire.cli.common.TextLines;
+import io.gradwire.cli.common.TextReport;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Locale;
@@ -20,7 +20,7 @@ final class SweepSummary {
     int width =
         runs.stream().mapToInt(entry -> entry.cell().link().toString().length()).max().orElse(1);
     String columns = "%7s  %-" + width + "s %6s %10s %13s %9s  %s";
-    TextLines lines = new TextLines();
+    TextReport lines = new TextReport();
     if (!runs.isEmpty()) {
       lines.add(
           columns, "workers", "link", "steps", "ms a step", "bytes a step", "accuracy", "spec");

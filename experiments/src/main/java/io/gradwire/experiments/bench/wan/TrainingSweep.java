@@ -4,7 +4,7 @@ import static io.gradwire.cli.common.FlagChecks.badInput;
 
 import io.gradwire.Communicator;
 import io.gradwire.experiments.data.ExampleSet;
-import io.gradwire.experiments.data.IdxFolder;
+import io.gradwire.experiments.data.MnistFolderLoader;
 import io.gradwire.experiments.data.WordNetDataset;
 import io.gradwire.experiments.model.ClassificationWorkload;
 import io.gradwire.experiments.train.run.OptimizerKind;
@@ -58,7 +58,8 @@ public final class TrainingSweep {
     this.points = points;
     this.seed = seed;
     workload =
-        new ClassificationWorkload(data == null ? WordNetDataset.load() : IdxFolder.load(data));
+        new ClassificationWorkload(
+            data == null ? WordNetDataset.load() : MnistFolderLoader.load(data));
   }
 
   String description() {

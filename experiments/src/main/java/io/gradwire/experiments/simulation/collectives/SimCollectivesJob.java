@@ -41,7 +41,7 @@ final class SimCollectivesJob implements SimJob, SimWorker.Supervisor, ViewStore
   private final CollectivesScenario scenario;
   private final FaultInjector faultInjector;
   private final FaultHistory faults = new FaultHistory();
-  private final GroupChecker world;
+  private final SimGroupChecker world;
   private final @Nullable SimSubgroup subgroup;
   private @Nullable SimProcess coordinatorProcess;
   private @Nullable Coordinator coordinator;
@@ -63,7 +63,7 @@ final class SimCollectivesJob implements SimJob, SimWorker.Supervisor, ViewStore
     scheduler = network.scheduler;
     random = network.random;
     world =
-        new GroupChecker(
+        new SimGroupChecker(
             network, scenario.workload(), faults, scenario.protocolConfig(), scenario.rounds());
     subgroup =
         scenario.subgroupSize() == 0 ? null : new SimSubgroup(network, scenario, faults, world);

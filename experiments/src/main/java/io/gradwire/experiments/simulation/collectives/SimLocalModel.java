@@ -25,7 +25,7 @@ final class SimLocalModel implements SimModel, LocalSgdState.WorkerModel {
   private final LocalSgdSpec spec;
   private final OuterOptimizer sharedWeights;
   private final LocalSgdState state;
-  private final float[] localWeights = new float[GradientLedger.GRADIENT_LENGTH];
+  private final float[] localWeights = new float[LostGradientChecker.GRADIENT_LENGTH];
   private final Tensor optimizer = Tensor.wrap(new float[1]);
   private long steps;
   private boolean computing;
@@ -80,7 +80,8 @@ final class SimLocalModel implements SimModel, LocalSgdState.WorkerModel {
   public int prepare(int block, float[] values, ReducerState residuals) {
     applyPendingMove();
     sharedWeights.rebase(Tensor.wrap(localWeights), residuals.unsent(), 1);
-    double sent = GradientLedger.sumOfBlock(GradientLedger.values(sharedWeights.change()), block);
+    double sent =
+        LostGradientChecker.sumOfBlock(LostGradientChecker.values(sharedWeights.change()), block);
     check(
         Math.abs(sent - progress) <= TOLERANCE,
         "steps worth %s have made a change of %s",
@@ -91,7 +92,7 @@ final class SimLocalModel implements SimModel, LocalSgdState.WorkerModel {
     computing = spec.overlap() && state.tryBeginBackgroundRound();
     progress = 0;
     for (int i = 0; i < values.length; i++) {
-      localWeights[block * GradientLedger.BLOCK_LENGTH + i] -= values[i];
+      localWeights[block * LostGradientChecker.BLOCK_LENGTH + i] -= values[i];
       progress += values[i];
     }
     return contributed;

@@ -18,7 +18,7 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * A sub-group of a simulated job's first ranks, which trains its own model alongside the world. It
- * shares the job's processes, faults and coordinator, and has its own {@link GroupChecker}.
+ * shares the job's processes, faults and coordinator, and has its own {@link SimGroupChecker}.
  */
 final class SimSubgroup implements SimWorker.Supervisor {
   /** Keeps the sub-group's ports apart from the world's. */
@@ -30,8 +30,8 @@ final class SimSubgroup implements SimWorker.Supervisor {
   private final SimScheduler scheduler;
   private final CollectivesScenario scenario;
   private final FaultHistory faults;
-  private final GroupChecker world;
-  private final GroupChecker group;
+  private final SimGroupChecker world;
+  private final SimGroupChecker group;
   private final Map<SimProcess, SimWorker> workers = new LinkedHashMap<>();
   private final Set<SimProcess> leaving = new HashSet<>();
 
@@ -42,7 +42,10 @@ final class SimSubgroup implements SimWorker.Supervisor {
   private boolean ended;
 
   SimSubgroup(
-      SimNetwork network, CollectivesScenario scenario, FaultHistory faults, GroupChecker world) {
+      SimNetwork network,
+      CollectivesScenario scenario,
+      FaultHistory faults,
+      SimGroupChecker world) {
     this.scenario = scenario;
     this.faults = faults;
     this.world = world;
@@ -52,7 +55,7 @@ final class SimSubgroup implements SimWorker.Supervisor {
         world.config.withGroupConfig(world.config.groupConfig().subgroup("wing", ranks));
     // With fewer rounds, it tends to finish before the world does.
     group =
-        new GroupChecker(network, scenario.workload(), faults, config, world.roundCount * 3 / 4);
+        new SimGroupChecker(network, scenario.workload(), faults, config, world.roundCount * 3 / 4);
   }
 
   /** Runs the sub-group's worker of a process, which starts once the world has admitted it. */

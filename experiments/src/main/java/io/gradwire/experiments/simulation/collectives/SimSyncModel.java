@@ -19,7 +19,7 @@ import java.util.List;
  */
 final class SimSyncModel implements SimModel, ReplicatedState {
 
-  private final float[] gradient = new float[GradientLedger.GRADIENT_LENGTH];
+  private final float[] gradient = new float[LostGradientChecker.GRADIENT_LENGTH];
 
   /** Each result's hash in turn replaces one value, so that a snapshot has pieces to spread. */
   private final float[] history = new float[32];
@@ -35,8 +35,8 @@ final class SimSyncModel implements SimModel, ReplicatedState {
   @Override
   public int prepare(int block, float[] values, ReducerState state) {
     Arrays.fill(gradient, 0);
-    System.arraycopy(values, 0, gradient, block * GradientLedger.BLOCK_LENGTH, values.length);
-    return (int) GradientLedger.sumOfBlock(gradient, block);
+    System.arraycopy(values, 0, gradient, block * LostGradientChecker.BLOCK_LENGTH, values.length);
+    return (int) LostGradientChecker.sumOfBlock(gradient, block);
   }
 
   @Override

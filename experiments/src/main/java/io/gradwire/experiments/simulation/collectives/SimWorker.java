@@ -66,11 +66,11 @@ final class SimWorker {
   final int port;
   private final CollectivesScenario scenario;
   private final SplittableRandom random;
-  private final GroupChecker group;
+  private final SimGroupChecker group;
   private final Supervisor supervisor;
   private final SimWorkerCalls calls;
   private final GroupProtocol protocol;
-  private final SendReceiveWorkload sendReceive;
+  private final SimSendReceiveWorkload sendReceive;
   private @Nullable PendingTask<?> pending;
   private int lastView;
   private boolean joining;
@@ -87,7 +87,7 @@ final class SimWorker {
       SimProcess process,
       int port,
       CollectivesScenario scenario,
-      GroupChecker group,
+      SimGroupChecker group,
       Supervisor supervisor) {
     this.process = process;
     this.port = port;
@@ -116,7 +116,7 @@ final class SimWorker {
             process.machine,
             address);
     sendReceive =
-        new SendReceiveWorkload(
+        new SimSendReceiveWorkload(
             protocol, calls.context, scenario.workload().transfers(), group.isElastic());
     process.network.listen(relayAddress, process, protocol::accepted);
     if (!scenario.behindNat().contains(process.machine)) {

@@ -9,8 +9,8 @@ import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.experiments.invariants.RoundChecker;
-import io.gradwire.experiments.invariants.RoundReport;
 import io.gradwire.experiments.invariants.VerifiableSums;
+import io.gradwire.experiments.invariants.WorkerRoundReport;
 import io.gradwire.experiments.simulation.world.SimProcess;
 import io.gradwire.internal.call.CallContext;
 import io.gradwire.internal.call.CollectiveOp;
@@ -30,7 +30,7 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * The collective calls of one simulated worker, which are reductions of its model's gradient and
- * exact sums. It passes what goes into each call and what comes out to the {@link GroupChecker}.
+ * exact sums. It passes what goes into each call and what comes out to the {@link SimGroupChecker}.
  */
 final class SimWorkerCalls {
   private static final KernelChoice SCALAR = new KernelChoice("scalar", 1);
@@ -40,7 +40,7 @@ final class SimWorkerCalls {
   private final int rank;
   private final SplittableRandom random;
   private final SimWorkload workload;
-  private final GroupChecker group;
+  private final SimGroupChecker group;
   private final RoundChecker.WorkerHistory history;
   private final BooleanSupplier skipsWeights;
   private final Kernels kernels = SCALAR.open();
@@ -55,7 +55,10 @@ final class SimWorkerCalls {
   private boolean lacksWeights;
 
   SimWorkerCalls(
-      SimProcess process, SimWorkload workload, GroupChecker group, BooleanSupplier skipsWeights) {
+      SimProcess process,
+      SimWorkload workload,
+      SimGroupChecker group,
+      BooleanSupplier skipsWeights) {
     this.workload = workload;
     this.group = group;
     this.skipsWeights = skipsWeights;
@@ -71,7 +74,7 @@ final class SimWorkerCalls {
     reducer =
         reducers.open(
             "model",
-            Layout.flat(GradientLedger.GRADIENT_LENGTH),
+            Layout.flat(LostGradientChecker.GRADIENT_LENGTH),
             local.map(LocalSgdSpec::deltaCompression).orElse(compression),
             rank,
             group.size());
@@ -124,7 +127,7 @@ final class SimWorkerCalls {
     abstract boolean isJoinPoint();
 
     /** Checks and applies the result. */
-    abstract RoundReport read(RoundResult result, Round round);
+    abstract WorkerRoundReport read(RoundResult result, Round round);
 
     void onContribution() {}
 
@@ -146,7 +149,7 @@ final class SimWorkerCalls {
 
     final void finish(RoundResult result) {
       Round round = operation().finish(result, 0);
-      RoundReport report = read(result, round);
+      WorkerRoundReport report = read(result, round);
       group.onRound(report, result.view());
       check(
           round.joined().contains(rank) != round.contributors().contains(rank)
@@ -163,9 +166,9 @@ final class SimWorkerCalls {
     }
 
     /** The hash also covers the weights, unless a plain reducer leaves them to the program. */
-    final RoundReport report(RoundResult result, Round round, float[] data, int wrong) {
+    final WorkerRoundReport report(RoundResult result, Round round, float[] data, int wrong) {
       long weights = workload.plainReducer() ? 0 : sharedState.checksum();
-      return new RoundReport(
+      return new WorkerRoundReport(
           round.number(),
           result.joinedRanks().contains(rank),
           wrong,
@@ -177,12 +180,12 @@ final class SimWorkerCalls {
   }
 
   private final class SumCall extends Call {
-    private final SummingCall summing;
+    private final SimSummingCollective summing;
 
     SumCall() {
       float[] input = new float[workload.sumLength()];
       VerifiableSums.fill(input, rank, nextRound());
-      summing = new SummingCall(workload.sum(), context, input);
+      summing = new SimSummingCollective(workload.sum(), context, input);
     }
 
     @Override
@@ -196,7 +199,7 @@ final class SimWorkerCalls {
     }
 
     @Override
-    RoundReport read(RoundResult result, Round round) {
+    WorkerRoundReport read(RoundResult result, Round round) {
       float[] sum = summing.sum();
       return report(
           result, round, sum, VerifiableSums.countWrong(sum, round.number(), round.contributors()));
@@ -210,7 +213,7 @@ final class SimWorkerCalls {
     private Runnable recordDelivery = () -> {};
 
     ReductionCall() {
-      float[] values = new float[GradientLedger.BLOCK_LENGTH];
+      float[] values = new float[LostGradientChecker.BLOCK_LENGTH];
       for (int i = 0; i < values.length; i++) {
         values[i] = 1 + random.nextInt(9);
       }
@@ -239,7 +242,7 @@ final class SimWorkerCalls {
     }
 
     @Override
-    RoundReport read(RoundResult result, Round round) {
+    WorkerRoundReport read(RoundResult result, Round round) {
       model.applyResult(round);
       group.disks.save(rank, retention, reducer.state().steps(), result.ranks());
       if (round.joined().contains(rank)) {
@@ -249,7 +252,7 @@ final class SimWorkerCalls {
           reducers.staleWeightGuard().markCurrent(reducer.name());
         }
       }
-      float[] mean = GradientLedger.values(sharedState.gradient());
+      float[] mean = LostGradientChecker.values(sharedState.gradient());
       recordDelivery = () -> group.gradients.recordDelivery(round, mean);
       return report(result, round, mean, 0);
     }

@@ -16,7 +16,7 @@ import java.util.SplittableRandom;
  *     Otherwise an evicted worker skips it.
  * @param sumSpec the compression of that collective, which is lossless
  * @param sites the number of sites that the ranks are spread over, or 0 for none
- * @param transfers whether and how the workers run a {@link SendReceiveWorkload}
+ * @param transfers whether and how the workers run a {@link SimSendReceiveWorkload}
  */
 public record SimWorkload(
     String spec,

@@ -51,7 +51,7 @@ final class PushedValueChecker {
 
   private record ShardVersion(int server, long version) {}
 
-  final MarkerTensor markerTensor;
+  final PushTrackingTensor tensor;
   private final ServerScenario scenario;
   private final boolean sync;
 
@@ -71,7 +71,7 @@ final class PushedValueChecker {
 
   PushedValueChecker(ServerScenario scenario) {
     this.scenario = scenario;
-    markerTensor = new MarkerTensor(scenario);
+    tensor = new PushTrackingTensor(scenario);
     sync = scenario.consistency().isSync();
     accumulates = scenario.rule().kind() != UpdateRuleSpec.Kind.MEAN;
   }
@@ -86,7 +86,7 @@ final class PushedValueChecker {
   }
 
   boolean hasFreeSlot() {
-    return pushes.size() < MarkerTensor.SLOTS;
+    return pushes.size() < PushTrackingTensor.SLOTS;
   }
 
   boolean hasAnyPush() {
@@ -111,7 +111,7 @@ final class PushedValueChecker {
   /** Called when a worker is told that the servers took its initial values. */
   void checkCreatedBy(int rank) {
     for (int server = 0;
-        server < scenario.servers() && !markerTensor.descriptor.isAveragingOnly();
+        server < scenario.servers() && !tensor.descriptor.isAveragingOnly();
         server++) {
       checkCreator(server, rank);
     }
@@ -199,7 +199,7 @@ final class PushedValueChecker {
   void checkRound(SimServerClient client, long version, float[] values) {
     for (int server = 0; server < scenario.servers(); server++) {
       checkSameBits(client, server, version, values);
-      if (markerTensor.descriptor.isAveragingOnly()) {
+      if (tensor.descriptor.isAveragingOnly()) {
         checkMarkers(client, server, version, values);
       }
     }
@@ -211,7 +211,7 @@ final class PushedValueChecker {
   }
 
   private void checkSameBits(SimServerClient client, int server, long version, float[] values) {
-    long hash = markerTensor.hashRange(values, server);
+    long hash = tensor.hashRange(values, server);
     check(
         hashes.computeIfAbsent(new ShardVersion(server, version), unused -> hash) == hash,
         "%s has other bits than an earlier client for version %d of server %d",
@@ -221,8 +221,8 @@ final class PushedValueChecker {
   }
 
   private void checkMarkers(SimServerClient client, int server, long round, float[] values) {
-    for (int slot = 0; slot < MarkerTensor.SLOTS; slot++) {
-      float factor = markerTensor.appliedFactor(values, server, slot);
+    for (int slot = 0; slot < PushTrackingTensor.SLOTS; slot++) {
+      float factor = tensor.appliedFactor(values, server, slot);
       if (factor == 0) {
         continue;
       }
@@ -254,9 +254,9 @@ final class PushedValueChecker {
    */
   private void checkContainsPushes(SimServerClient client, float[] values, long startedAt) {
     for (int server = 0;
-        server < scenario.servers() && !markerTensor.descriptor.isAveragingOnly();
+        server < scenario.servers() && !tensor.descriptor.isAveragingOnly();
         server++) {
-      checkCreator(server, markerTensor.creatorRank(values, server));
+      checkCreator(server, tensor.creatorRank(values, server));
       if (!accumulates) {
         continue;
       }
@@ -265,7 +265,7 @@ final class PushedValueChecker {
       for (TrackedPush push : pushes) {
         boolean due = push.acknowledgedAt < (push.rank == client.rank ? Long.MAX_VALUE : startedAt);
         check(
-            !due || !push.usable || markerTensor.containsPush(values, server, push.slot),
+            !due || !push.usable || tensor.containsPush(values, server, push.slot),
             "%s finds that server %s lacks the acknowledged %s",
             client,
             server,
@@ -289,7 +289,7 @@ final class PushedValueChecker {
         && scenario.pulls().equals("none")) {
       check(
           IntStream.range(0, scenario.servers())
-              .allMatch(server -> markerTensor.matchesMarkedSum(values, server)),
+              .allMatch(server -> tensor.matchesMarkedSum(values, server)),
           "the tensor is not the sum of the pushes that have marked it");
     }
   }

@@ -40,7 +40,7 @@ final class SimPushWorker extends SimServerWorker {
     boolean pulls = random.nextInt(3) > 0;
     push(
         PushMetadata.NONE,
-        pulls ? markerTensor.zeros() : null,
+        pulls ? tensor.zeros() : null,
         true,
         receipt -> {
           member = true;

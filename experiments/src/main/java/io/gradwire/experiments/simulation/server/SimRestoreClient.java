@@ -20,15 +20,12 @@ final class SimRestoreClient extends SimServerClient {
   @Override
   void start() {
     open(
-        new OpenOptions(markerTensor.descriptor, null, 0, 0, 1, 1),
-        created -> job.onRestorerReady(this));
+        new OpenOptions(tensor.descriptor, null, 0, 0, 1, 1), created -> job.onRestorerReady(this));
   }
 
   void restore(long delayNs, Runnable next) {
     Tensor values =
-        markerTensor.descriptor.isAveragingOnly()
-            ? null
-            : Tensor.wrap(markerTensor.initialValues(CHECKPOINT));
+        tensor.descriptor.isAveragingOnly() ? null : Tensor.wrap(tensor.initialValues(CHECKPOINT));
     schedule(
         delayNs,
         () ->

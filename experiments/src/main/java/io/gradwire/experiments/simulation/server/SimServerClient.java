@@ -25,7 +25,7 @@ abstract class SimServerClient implements SimProcess.Program {
   final SimServerJob job;
   final ServerScenario scenario;
   final PushedValueChecker valueChecker;
-  final MarkerTensor markerTensor;
+  final PushTrackingTensor tensor;
   final SplittableRandom random;
   final SimProcess process;
   final int rank;
@@ -44,7 +44,7 @@ abstract class SimServerClient implements SimProcess.Program {
     this.rank = rank;
     scenario = job.scenario;
     valueChecker = job.valueChecker;
-    markerTensor = valueChecker.markerTensor;
+    tensor = valueChecker.tensor;
     random = process.network.random;
     session = new TensorSession(TENSOR, scenario.clientConfig(rank), process, process::nowNs);
   }
@@ -101,7 +101,7 @@ abstract class SimServerClient implements SimProcess.Program {
   }
 
   final void pull(BiConsumer<float[], ServerReply.Answer> next) {
-    float[] values = markerTensor.zeros();
+    float[] values = tensor.zeros();
     long startedAt = valueChecker.nextLogicalTime();
     call(
         "pull",

@@ -45,7 +45,7 @@ final class SimServerJob implements SimJob {
 
   final ServerScenario scenario;
   final PushedValueChecker valueChecker;
-  final LivenessChecker livenessChecker;
+  final ServerLivenessChecker livenessChecker;
   private final SimNetwork network;
   private final FaultInjector faultInjector;
   private final SimScheduler scheduler;
@@ -80,7 +80,7 @@ final class SimServerJob implements SimJob {
     scheduler = network.scheduler;
     random = network.random;
     valueChecker = new PushedValueChecker(scenario);
-    livenessChecker = new LivenessChecker(scenario, scheduler);
+    livenessChecker = new ServerLivenessChecker(scenario, scheduler);
     disks =
         Stream.generate(() -> new SimServerDisk(scenario.recordsPerSnapshot()))
             .limit(scenario.servers())
@@ -151,7 +151,7 @@ final class SimServerJob implements SimJob {
         .forEach(client -> client.schedule(0, client::pullLast));
     await(() -> clients.stream().noneMatch(client -> client.isBusy() || client.isParked()));
     Stream.of(servers).forEach(server -> server.kill(false));
-    start(0, FinalCheckClient::new);
+    start(0, SimFinalCheckClient::new);
     await(() -> pendingStarts == 0 && clients.stream().noneMatch(SimServerClient::isBusy));
   }
 

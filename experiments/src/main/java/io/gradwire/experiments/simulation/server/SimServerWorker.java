@@ -14,7 +14,7 @@ import org.jspecify.annotations.Nullable;
  * The base class of simulated clients that push, and that the other workers may therefore wait for.
  */
 abstract class SimServerWorker extends SimServerClient {
-  final LivenessChecker.MemberTracker membership;
+  final ServerLivenessChecker.MemberTracker membership;
   private final long computeNs;
   private int stepsLeft;
 
@@ -32,10 +32,8 @@ abstract class SimServerWorker extends SimServerClient {
   final void start() {
     open(
         new OpenOptions(
-            markerTensor.descriptor,
-            markerTensor.descriptor.isAveragingOnly()
-                ? null
-                : Tensor.wrap(markerTensor.initialValues(rank)),
+            tensor.descriptor,
+            tensor.descriptor.isAveragingOnly() ? null : Tensor.wrap(tensor.initialValues(rank)),
             0,
             rank > 0 && random.nextBoolean() ? SimNetwork.PEER_TIMEOUT_NS : 0,
             scenario.initialMembers(),
@@ -88,7 +86,7 @@ abstract class SimServerWorker extends SimServerClient {
     PushedValueChecker.TrackedPush push = valueChecker.newPush(rank, flaw > 1);
     PushArguments arguments =
         new PushArguments(
-            Tensor.wrap(markerTensor.gradient(push.slot, flaw != 0)),
+            Tensor.wrap(tensor.gradient(push.slot, flaw != 0)),
             flaw == 1 ? 0 : 1,
             0.01f,
             metadata,

@@ -110,7 +110,7 @@ final class SimSyncReplica extends SimServerWorker {
             unregister(this::fetchSnapshot);
             return;
           }
-          float[] mean = markerTensor.zeros();
+          float[] mean = tensor.zeros();
           while (version < reached) {
             version++;
             valueChecker.checkReplayedRound(this, session.replay(version, Tensor.wrap(mean)), mean);
@@ -159,7 +159,7 @@ final class SimSyncReplica extends SimServerWorker {
   private void push(String call) {
     push(
         new PushMetadata(false, CallSignature.of(call), new byte[] {(byte) version}),
-        markerTensor.zeros(),
+        tensor.zeros(),
         false,
         this::onPushed);
   }

@@ -1,6 +1,6 @@
 package io.gradwire.experiments.train.run;
 
-import io.gradwire.experiments.report.ReportingGroup;
+import io.gradwire.experiments.report.MeasurementGatherer;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Deque;
@@ -99,7 +99,7 @@ final class LearningCurveRecorder {
    * the model's weights, so the caller passes the final weights' metrics.
    */
   List<LearningCurvePoint> evaluate(
-      ReportingGroup group,
+      MeasurementGatherer group,
       TestSetEvaluator evaluator,
       TrainableModel model,
       TestSetEvaluator.TestMetrics finalMetrics) {
@@ -116,7 +116,7 @@ final class LearningCurveRecorder {
   }
 
   private static LearningCurvePoint aggregate(
-      ReportingGroup group, Cost own, TestSetEvaluator.TestMetrics metrics) {
+      MeasurementGatherer group, Cost own, TestSetEvaluator.TestMetrics metrics) {
     List<double[]> all = group.gather(own.elapsedNs() / 1e9, (double) own.bytes());
     return new LearningCurvePoint(
         own.step(),

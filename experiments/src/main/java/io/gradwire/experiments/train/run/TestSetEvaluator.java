@@ -1,10 +1,10 @@
 package io.gradwire.experiments.train.run;
 
 import io.gradwire.experiments.data.ExampleSet;
-import io.gradwire.experiments.report.ReportingGroup;
+import io.gradwire.experiments.report.MeasurementGatherer;
 
 /** Evaluates a model on the test set, which is divided among the replicas. */
-record TestSetEvaluator(ReportingGroup group, int rank, ExampleSet examples, int stages) {
+record TestSetEvaluator(MeasurementGatherer group, int rank, ExampleSet examples, int stages) {
   /** Means over the whole test set. */
   record TestMetrics(double accuracy, double loss) {}
 

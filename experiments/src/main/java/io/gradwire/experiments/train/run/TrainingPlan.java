@@ -2,7 +2,6 @@ package io.gradwire.experiments.train.run;
 
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.internal.codec.LocalSgdSpec;
-import io.gradwire.training.ActivationOptions;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
 import java.nio.file.Path;

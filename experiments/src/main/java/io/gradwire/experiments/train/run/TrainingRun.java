@@ -3,7 +3,7 @@ package io.gradwire.experiments.train.run;
 import io.gradwire.Communicator;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.internal.codec.LocalSgdSpec;
-import io.gradwire.experiments.report.ReportingGroup;
+import io.gradwire.experiments.report.MeasurementGatherer;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.DenseExchange;
 import io.gradwire.internal.exchange.SignatureField;
@@ -90,7 +90,7 @@ public final class TrainingRun {
   }
 
   public TrainingResult run() {
-    try (ReportingGroup group = ReportingGroup.of(world)) {
+    try (MeasurementGatherer group = MeasurementGatherer.of(world)) {
       group.checkAtStart(describePlan());
       try (TrainableModel model = workload.createModel(plan, world.rank())) {
         return run(group, model);
@@ -98,7 +98,7 @@ public final class TrainingRun {
     }
   }
 
-  private TrainingResult run(ReportingGroup group, TrainableModel model) {
+  private TrainingResult run(MeasurementGatherer group, TrainableModel model) {
     Path folder = plan.checkpoint();
     StepCost cost;
     Compression compression;
@@ -206,7 +206,12 @@ public final class TrainingRun {
    * hashed, so these steps do not affect the result.
    */
   private @Nullable StepCost timeBaseline(
-      ReportingGroup group, TrainableModel model, long done, String spec, int settling, int steps) {
+      MeasurementGatherer group,
+      TrainableModel model,
+      long done,
+      String spec,
+      int settling,
+      int steps) {
     if (steps == 0) {
       return null;
     }
@@ -225,7 +230,7 @@ public final class TrainingRun {
    * joins.
    */
   private StepCost train(
-      ReportingGroup group,
+      MeasurementGatherer group,
       TrainableModel model,
       Replica replica,
       long last,
@@ -241,7 +246,7 @@ public final class TrainingRun {
     if (!usesServers && !settings.isElastic()) {
       world.barrier();
     }
-    StepMeter meter = new StepMeter(world, replica);
+    StepCostMeter meter = new StepCostMeter(world, replica);
     while (replica.step() < last) {
       step(model, replica, last, folder);
       meter.onStep();

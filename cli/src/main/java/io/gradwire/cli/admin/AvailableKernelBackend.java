@@ -15,25 +15,26 @@ import java.util.function.Function;
  * @param choice opens kernels that use this backend for tensors in its memory
  * @param device the GPU's number, or {@link SegmentedTensor#HOST}
  */
-public record AvailableBackend(String name, KernelChoice choice, int device) {
+public record AvailableKernelBackend(String name, KernelChoice choice, int device) {
   /** Lists the scalar backend, the Vector API backend if it is available, and each GPU. */
-  public static List<AvailableBackend> listAll(int threads) {
-    List<AvailableBackend> backends = new ArrayList<>(List.of(onHost("scalar", threads)));
+  public static List<AvailableKernelBackend> listAll(int threads) {
+    List<AvailableKernelBackend> backends = new ArrayList<>(List.of(onHost("scalar", threads)));
     if (whyNoVectors().isEmpty()) {
       backends.add(onHost("vector", threads));
     }
     if (AcceleratorLoader.unavailableReason().isEmpty()) {
       for (int device = 0; device < AcceleratorLoader.require().deviceCount(); device++) {
         backends.add(
-            new AvailableBackend("cuda:" + device, new KernelChoice("auto", threads), device));
+            new AvailableKernelBackend(
+                "cuda:" + device, new KernelChoice("auto", threads), device));
       }
     }
     return backends;
   }
 
-  private static AvailableBackend onHost(String backend, int threads) {
+  private static AvailableKernelBackend onHost(String backend, int threads) {
     KernelChoice choice = new KernelChoice(backend, threads);
-    return new AvailableBackend(choice.resolvedName(), choice, SegmentedTensor.HOST);
+    return new AvailableKernelBackend(choice.resolvedName(), choice, SegmentedTensor.HOST);
   }
 
   public static Optional<String> whyNoVectors() {

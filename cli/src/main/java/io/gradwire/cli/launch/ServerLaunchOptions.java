@@ -15,7 +15,7 @@ import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Option;
 
 /** The flags that add parameter servers to a job. */
-public final class ServerOptions {
+public final class ServerLaunchOptions {
   /** In bits a second; faster than loopback. */
   private static final double UNLIMITED_RATE = 1e12;
 

@@ -9,9 +9,9 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-class FaultGeneratorTest {
+class SoakFaultGeneratorTest {
   private static List<List<SoakFault>> draw(int workers, int count) {
-    return Stream.generate(new FaultGenerator(1, workers, Duration.ofSeconds(2))::nextEpisode)
+    return Stream.generate(new SoakFaultGenerator(1, workers, Duration.ofSeconds(2))::nextEpisode)
         .limit(count)
         .toList();
   }

@@ -13,7 +13,7 @@ import java.util.Locale;
  *     none
  * @param members all members, whether they contributed or not
  */
-public record RoundReport(
+public record WorkerRoundReport(
     long round,
     boolean joined,
     int wrong,
@@ -22,7 +22,7 @@ public record RoundReport(
     List<Integer> contributors,
     List<Integer> members) {
   /** Whether two workers hold the same result. */
-  public boolean agreesWith(RoundReport other) {
+  public boolean agreesWith(WorkerRoundReport other) {
     return hash == other.hash
         && contributors.equals(other.contributors)
         && members.equals(other.members);

@@ -21,7 +21,7 @@ import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 
 /** The flags that decide how a command runs: by starting local workers, or as one rank of a job. */
-public final class GroupOptions {
+public final class WorkerLaunchOptions {
   private static final int MAX_RESTARTS = 1_000_000;
 
   /** Without these variables, DJL sends usage telemetry and downloads missing libraries. */
@@ -92,10 +92,10 @@ public final class GroupOptions {
 
   /** Joins the job as one rank. */
   public Communicator join() {
-    return join(new ServerOptions());
+    return join(new ServerLaunchOptions());
   }
 
-  public Communicator join(ServerOptions servers) {
+  public Communicator join(ServerLaunchOptions servers) {
     Communicator.Builder builder = Communicator.builder();
     if (!ChildJvm.isChild()) {
       if (servers.count != null) {
@@ -144,11 +144,11 @@ public final class GroupOptions {
    * Builds the job for {@code --workers}. Its settings are validated here, so that a mistake is
    * reported once and not by every worker.
    */
-  public LocalJob createJob() {
-    return createJob(new ServerOptions());
+  public LocalJobLauncher createJob() {
+    return createJob(new ServerLaunchOptions());
   }
 
-  public LocalJob createJob(ServerOptions servers) {
+  public LocalJobLauncher createJob(ServerLaunchOptions servers) {
     List<Map<String, String>> environments = environments(servers);
     // The real ports are not known yet, so validate with placeholders.
     Map<SettingKey, String> placeholders = new EnumMap<>(Map.of(SettingKey.MASTER_PORT, "1"));
@@ -161,7 +161,7 @@ public final class GroupOptions {
           "--port is for a coordinator that this command starts, but GRADWIRE_COORDINATOR names"
               + " another; leave out one of the two");
     }
-    return new LocalJob(
+    return new LocalJobLauncher(
         environments,
         settings,
         requestedPort(),
@@ -169,7 +169,7 @@ public final class GroupOptions {
         servers.plan(settings.transport().link()));
   }
 
-  private List<Map<String, String>> environments(ServerOptions servers) {
+  private List<Map<String, String>> environments(ServerLaunchOptions servers) {
     int count = workerCount();
     SiteAssignment sites = siteCount == null ? null : new SiteAssignment(siteCount, count);
     List<String> linkOfEach =

@@ -11,24 +11,21 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.SortedMap;
 
-/**
- * The workers of a training run, for checking that their plans match and for gathering their
- * measurements.
- */
-public interface ReportingGroup extends AutoCloseable {
+/** Gathers the measurements of a run's workers, and checks that their plans match. */
+public interface MeasurementGatherer extends AutoCloseable {
   /**
    * Workers that use parameter servers communicate through those, because they may have no
    * collective group.
    */
-  static ReportingGroup of(Communicator world) {
+  static MeasurementGatherer of(Communicator world) {
     WorkerContext workerContext = WorkerContext.of(world);
     return workerContext.settings().serverSettings().hasServers()
-        ? new ServerReportingGroup(workerContext)
+        ? new ServerMeasurementGatherer(workerContext)
         : ofCollectives(world);
   }
 
-  static ReportingGroup ofCollectives(Communicator world) {
-    return new CollectiveReportingGroup(GroupCommunicator.of(world));
+  static MeasurementGatherer ofCollectives(Communicator world) {
+    return new CollectiveGatherer(GroupCommunicator.of(world));
   }
 
   /**
@@ -72,7 +69,7 @@ public interface ReportingGroup extends AutoCloseable {
   void close();
 
   /** The implementation that uses a communicator's collectives. */
-  record CollectiveReportingGroup(GroupCommunicator world) implements ReportingGroup {
+  record CollectiveGatherer(GroupCommunicator world) implements MeasurementGatherer {
     @Override
     public void checkAtStart(CallSignature call) {
       world.callIfMember(() -> gather(call, new byte[0]));

@@ -1,7 +1,7 @@
 package io.gradwire.experiments.soak;
 
-import io.gradwire.experiments.invariants.RoundReport;
-import io.gradwire.experiments.report.Timings;
+import io.gradwire.experiments.invariants.WorkerRoundReport;
+import io.gradwire.experiments.report.TimingStatistics;
 import java.util.ArrayList;
 import java.util.EnumMap;
 import java.util.HashMap;
@@ -15,7 +15,7 @@ import org.jspecify.annotations.Nullable;
  * Measures how long the loss of a worker stalls the survivors: the longest gap between two rounds
  * on any of them, from the fault until each has finished a round without the lost worker.
  */
-public final class PauseRecorder {
+public final class FaultPauseRecorder {
   /** The pauses after one kind of fault. The times are NaN if there was none. */
   public record Summary(int count, double medianMs, double maxMs) {}
 
@@ -35,7 +35,7 @@ public final class PauseRecorder {
     waiting.remove(fault.rank());
   }
 
-  public void onReport(int rank, RoundReport report, long nowNs) {
+  public void onReport(int rank, WorkerRoundReport report, long nowNs) {
     Long beforeNs = lastReportNs.put(rank, nowNs);
     if (currentFault != null && beforeNs != null && waiting.contains(rank)) {
       longestNs = Math.max(longestNs, nowNs - beforeNs);
@@ -62,6 +62,6 @@ public final class PauseRecorder {
             .toArray();
     return ms.length == 0
         ? new Summary(0, Double.NaN, Double.NaN)
-        : new Summary(ms.length, Timings.median(ms), ms[ms.length - 1]);
+        : new Summary(ms.length, TimingStatistics.median(ms), ms[ms.length - 1]);
   }
 }

@@ -7,8 +7,8 @@ import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.experiments.invariants.RoundReport;
 import io.gradwire.experiments.invariants.VerifiableSums;
+import io.gradwire.experiments.invariants.WorkerRoundReport;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
 import java.nio.ByteBuffer;
@@ -24,7 +24,7 @@ import java.util.zip.CRC32C;
  * <p>A single number stands in for the model's weights, and every result of the reducer changes it.
  * Each small sum also carries the members' numbers, from which a joiner takes its own.
  */
-public final class SoakLoop {
+public final class SoakWorkerLoop {
   private static final int LOSSY_EVERY = 3;
   private static final int LARGE_EVERY = 16;
 
@@ -48,7 +48,7 @@ public final class SoakLoop {
   /**
    * The reducer stays open as long as the communicator, so that leaving hands over its residual.
    */
-  public SoakLoop(Communicator world, Compression compression, Path checkpoints) {
+  public SoakWorkerLoop(Communicator world, Compression compression, Path checkpoints) {
     this.world = world;
     reducer =
         GroupCommunicator.of(world).reducer("soak", Layout.flat(gradient.length), compression);
@@ -57,7 +57,7 @@ public final class SoakLoop {
   }
 
   /** Makes the next call and returns its report. The result of an exact sum is also checked. */
-  public RoundReport call() {
+  public WorkerRoundReport call() {
     float[] values = world.view().isJoining() ? gradient : valuesOf(nextRound);
     boolean exact = values != gradient;
     VerifiableSums.fill(values, world.rank(), nextRound);
@@ -88,7 +88,7 @@ public final class SoakLoop {
     } else if (!hasWeights) {
       adoptWeights(weightsByRank);
     }
-    return new RoundReport(
+    return new WorkerRoundReport(
         round.number(),
         joined,
         exact ? VerifiableSums.countWrong(values, round.number(), round.contributors()) : 0,

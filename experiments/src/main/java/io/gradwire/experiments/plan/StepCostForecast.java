@@ -9,5 +9,5 @@ import io.gradwire.compress.internal.codec.ExchangeMode;
  * @param bytes the mean bytes sent in a step
  * @param memoryBytes the memory needed in addition to the model and its optimizer
  */
-public record StepForecast(
+public record StepCostForecast(
     String spec, ExchangeMode routing, double bytes, double stepMs, double memoryBytes) {}

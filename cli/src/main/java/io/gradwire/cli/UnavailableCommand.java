@@ -9,7 +9,7 @@ import picocli.CommandLine.Unmatched;
 
 /** Takes the place of a command that the operator archive lacks, and says where to get it. */
 @Command(description = "Only in the full archive.")
-final class MissingCommand implements Runnable {
+final class UnavailableCommand implements Runnable {
   @Spec CommandSpec spec;
 
   /** Accepts any arguments, so that the error is about the command and not about its flags. */

@@ -12,8 +12,8 @@ import java.util.Arrays;
  * The last client of a simulated job. It starts when the others have gone and every server has been
  * restarted. It checks the recovered tensor, and then overwrites it or replays its rounds.
  */
-final class FinalCheckClient extends SimServerClient {
-  FinalCheckClient(SimServerJob job, SimProcess process, int rank) {
+final class SimFinalCheckClient extends SimServerClient {
+  SimFinalCheckClient(SimServerJob job, SimProcess process, int rank) {
     super(job, process, rank);
   }
 
@@ -24,7 +24,7 @@ final class FinalCheckClient extends SimServerClient {
 
   private void checkFinalValues(float[] values, ServerReply.Answer answer) {
     valueChecker.checkFinalValues(this, values, answer);
-    if (!markerTensor.descriptor.isAveragingOnly()) {
+    if (!tensor.descriptor.isAveragingOnly()) {
       valueChecker.checkUpdateCount(answer.updates());
       overwrite();
       return;
@@ -45,8 +45,8 @@ final class FinalCheckClient extends SimServerClient {
   }
 
   private void overwrite() {
-    float[] next = markerTensor.gradient(0, true);
-    float[] pulled = markerTensor.zeros();
+    float[] next = tensor.gradient(0, true);
+    float[] pulled = tensor.zeros();
     call(
         "assign",
         () ->

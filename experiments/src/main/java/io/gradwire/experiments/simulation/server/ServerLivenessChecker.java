@@ -21,7 +21,7 @@ import org.jspecify.annotations.Nullable;
  * Checks how simulated workers wait for each other: the bound on their leads, barriers, that no
  * member is dropped without cause, and that the job never stalls for too long.
  */
-final class LivenessChecker {
+final class ServerLivenessChecker {
   private final ServerScenario scenario;
   private final SimScheduler scheduler;
   private final List<MemberTracker> members = new ArrayList<>();
@@ -37,7 +37,7 @@ final class LivenessChecker {
   /** The last time at which the job made progress, or until which a fault excuses a stall. */
   private long lastProgressNs;
 
-  LivenessChecker(ServerScenario scenario, SimScheduler scheduler) {
+  ServerLivenessChecker(ServerScenario scenario, SimScheduler scheduler) {
     this.scenario = scenario;
     this.scheduler = scheduler;
   }

@@ -3,8 +3,8 @@ package io.gradwire.experiments.report;
 import java.util.Arrays;
 
 /** Measures times, and takes their median. */
-public final class Timings {
-  private Timings() {}
+public final class TimingStatistics {
+  private TimingStatistics() {}
 
   public static double millisOf(Runnable work) {
     long startNs = System.nanoTime();

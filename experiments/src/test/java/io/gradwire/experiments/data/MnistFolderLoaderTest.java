@@ -20,7 +20,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-class IdxFolderTest {
+class MnistFolderLoaderTest {
   private static final byte[] IMAGES =
       HexFormat.of().parseHex("00000803" + "00000002" + "00000001" + "00000002" + "00ff" + "3366");
   private static final byte[] LABELS = HexFormat.of().parseHex("00000801" + "00000002" + "0719");
@@ -58,7 +58,7 @@ class IdxFolderTest {
     writeAll(name, gzipped);
     Files.write(folder.resolve("._train-images-idx3-ubyte"), new byte[9]);
 
-    ClassificationTask task = IdxFolder.load(folder);
+    ClassificationTask task = MnistFolderLoader.load(folder);
 
     float[] row = new float[2];
     task.test().source().readFeatures(1, row);
@@ -75,7 +75,7 @@ class IdxFolderTest {
     byte[] whole = gzipped ? gzip(IMAGES) : IMAGES;
     for (int size = 0; size < whole.length; size++) {
       Files.write(folder.resolve("t10k-images-idx3-ubyte"), Arrays.copyOf(whole, size));
-      assertThatThrownBy(() -> IdxFolder.load(folder), "size %d", size)
+      assertThatThrownBy(() -> MnistFolderLoader.load(folder), "size %d", size)
           .hasMessageContainingAll("t10k-images-idx3-ubyte is cut off", "download it again");
     }
   }
@@ -94,7 +94,7 @@ class IdxFolderTest {
   void aWrongFileSaysWhatIsWrong(String name, String bytes, String message) throws IOException {
     writeAll("%s-%s-idx%d-ubyte", true);
     Files.write(folder.resolve(name), HexFormat.of().parseHex(bytes));
-    assertThatThrownBy(() -> IdxFolder.load(folder))
+    assertThatThrownBy(() -> MnistFolderLoader.load(folder))
         .isInstanceOf(IllegalArgumentException.class)
         .hasMessageContaining(message);
   }
@@ -103,7 +103,7 @@ class IdxFolderTest {
   void aMissingFileIsNamed() throws IOException {
     writeAll("%s-%s-idx%d-ubyte", false);
     Files.delete(folder.resolve("t10k-labels-idx1-ubyte"));
-    assertThatThrownBy(() -> IdxFolder.load(folder))
+    assertThatThrownBy(() -> MnistFolderLoader.load(folder))
         .hasMessageContaining("has no t10k-labels-idx1-ubyte");
   }
 }

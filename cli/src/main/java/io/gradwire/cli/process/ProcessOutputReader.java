@@ -14,7 +14,7 @@ import org.slf4j.LoggerFactory;
  * Reads the pipes of child processes line by line, each on a thread of its own. It reads every pipe
  * to its end, because a full pipe would block the child.
  */
-public final class OutputReader {
+public final class ProcessOutputReader {
   /** How long to wait for the rest of a pipe whose process has exited. */
   private static final long DRAIN_TIMEOUT_MS = 10_000;
 
@@ -55,7 +55,7 @@ public final class OutputReader {
   }
 
   private void read(InputStream pipe, Consumer<byte[]> listener) {
-    threads.add(ProcessGroup.startDaemon(() -> splitLines(pipe, listener)));
+    threads.add(ChildProcesses.startDaemon(() -> splitLines(pipe, listener)));
   }
 
   /** A line includes its end. That may be a carriage return, because progress bars use it. */
@@ -71,7 +71,8 @@ public final class OutputReader {
       }
       listener.accept(line.toByteArray());
     } catch (IOException e) {
-      LoggerFactory.getLogger(OutputReader.class).debug("A pipe closed when its process exited", e);
+      LoggerFactory.getLogger(ProcessOutputReader.class)
+          .debug("A pipe closed when its process exited", e);
     }
   }
 }

@@ -17,7 +17,7 @@ import java.util.Set;
  * Checks that no gradient of a simulated group is lost or counted twice. Each incarnation of a
  * worker writes only to its own block of the gradient, so that what it contributed can be traced.
  */
-final class GradientLedger {
+final class LostGradientChecker {
   static final int GRADIENT_LENGTH = 256;
   static final int BLOCK_LENGTH = 4;
 
@@ -32,7 +32,7 @@ final class GradientLedger {
   private final boolean[] mustBalance = new boolean[contributed.length];
   private int blockCount;
 
-  GradientLedger(SimWorkload workload) {
+  LostGradientChecker(SimWorkload workload) {
     this.workload = workload;
   }
 

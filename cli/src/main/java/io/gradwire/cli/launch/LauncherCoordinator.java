@@ -1,8 +1,8 @@
 package io.gradwire.cli.launch;
 
 import io.gradwire.cli.admin.StatusReport;
+import io.gradwire.cli.process.ChildProcesses;
 import io.gradwire.cli.process.LocalPorts;
-import io.gradwire.cli.process.ProcessGroup;
 import io.gradwire.cli.service.ListenOptions;
 import io.gradwire.internal.membership.CoordinatorMessage;
 import io.gradwire.internal.membership.CoordinatorServer;
@@ -24,7 +24,7 @@ import org.jspecify.annotations.Nullable;
  * launcher hosts one on loopback, which stops with the job and so keeps no state file. If {@code
  * GRADWIRE_COORDINATOR} names another, the launcher can observe that only through status queries.
  */
-final class JobCoordinator implements ViewStore, AutoCloseable {
+final class LauncherCoordinator implements ViewStore, AutoCloseable {
   private static final Duration QUERY_TIMEOUT = Duration.ofSeconds(2);
 
   private final WorkerSettings settings;
@@ -34,7 +34,7 @@ final class JobCoordinator implements ViewStore, AutoCloseable {
   private final Map<Integer, Set<Long>> admitted = new ConcurrentHashMap<>();
 
   /** A hosted coordinator listens on the given port, or on a free one if that is 0. */
-  JobCoordinator(WorkerSettings settings, int port) {
+  LauncherCoordinator(WorkerSettings settings, int port) {
     this.settings = settings;
     HostPort listenAt = new HostPort(LocalPorts.LOOPBACK, port);
     hosted =
@@ -116,7 +116,7 @@ final class JobCoordinator implements ViewStore, AutoCloseable {
   /** Waits briefly for the final reports of workers that have exited. */
   void awaitLastReports() throws InterruptedException {
     if (hosted != null) {
-      hosted.awaitUnneeded(served -> served.connectedMembers() > 0, ProcessGroup.GRACE_PERIOD);
+      hosted.awaitUnneeded(served -> served.connectedMembers() > 0, ChildProcesses.GRACE_PERIOD);
     }
   }
 

@@ -19,14 +19,14 @@ import java.util.stream.IntStream;
  *   <li>a frozen element that identifies the worker whose initial values were taken.
  * </ol>
  */
-final class MarkerTensor {
+final class PushTrackingTensor {
   static final int SLOTS = 96;
 
   final TensorDescriptor descriptor;
   private final int servers;
   private final int weightCount;
 
-  MarkerTensor(ServerScenario scenario) {
+  PushTrackingTensor(ServerScenario scenario) {
     servers = scenario.servers();
     weightCount = scenario.large() ? ServerReply.Attachment.MAX_VALUES + 500 : 200;
     // Use statistics, which optimizers do not scale. A round averages them under every rule, so sum

@@ -2,19 +2,19 @@ package io.gradwire.experiments.soak;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.gradwire.experiments.invariants.RoundReport;
+import io.gradwire.experiments.invariants.WorkerRoundReport;
 import io.gradwire.experiments.soak.SoakFault.Kind;
 import java.time.Duration;
 import java.util.List;
 import org.junit.jupiter.api.Test;
 
-class PauseRecorderTest {
-  private final PauseRecorder pauses = new PauseRecorder();
+class FaultPauseRecorderTest {
+  private final FaultPauseRecorder pauses = new FaultPauseRecorder();
 
   private void reportRound(int rank, long atMs, Integer... members) {
     pauses.onReport(
         rank,
-        new RoundReport(0, false, 0, 0, 0, List.of(members), List.of(members)),
+        new WorkerRoundReport(0, false, 0, 0, 0, List.of(members), List.of(members)),
         atMs * 1_000_000);
   }
 
@@ -28,7 +28,8 @@ class PauseRecorderTest {
     List.of(0, 1, 2).forEach(rank -> reportRound(rank, 9000, 0, 1, 2));
     pauses.finish();
 
-    assertThat(pauses.summaryOf(Kind.KILLED)).isEqualTo(new PauseRecorder.Summary(1, 250, 250));
+    assertThat(pauses.summaryOf(Kind.KILLED))
+        .isEqualTo(new FaultPauseRecorder.Summary(1, 250, 250));
     assertThat(pauses.summaryOf(Kind.TERMINATED).count()).isZero();
   }
 }

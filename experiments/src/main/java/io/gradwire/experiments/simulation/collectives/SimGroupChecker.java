@@ -4,7 +4,7 @@ import static io.gradwire.experiments.invariants.InvariantViolation.check;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.experiments.invariants.RoundChecker;
-import io.gradwire.experiments.invariants.RoundReport;
+import io.gradwire.experiments.invariants.WorkerRoundReport;
 import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimScheduler;
 import io.gradwire.internal.membership.MembershipView;
@@ -19,13 +19,13 @@ import org.jspecify.annotations.Nullable;
  * Checks one simulated group, the world or a sub-group, against the library's promises: its rounds,
  * gradients and checkpoints, whom it evicts, and why its workers stop.
  */
-final class GroupChecker {
+final class SimGroupChecker {
   private record RoundInView(long round, int view) {}
 
   final ProtocolConfig config;
   final int roundCount;
   final RoundChecker rounds = new RoundChecker((promise, text) -> check(false, "%s", text));
-  final GradientLedger gradients;
+  final LostGradientChecker gradients;
   final SimCheckpointDisks disks;
 
   /** Every worker that has been started in this group. */
@@ -34,7 +34,7 @@ final class GroupChecker {
   private final SimScheduler scheduler;
   private final SimWorkload workload;
   private final FaultHistory faults;
-  private final Map<RoundInView, RoundReport> resultsByView = new HashMap<>();
+  private final Map<RoundInView, WorkerRoundReport> resultsByView = new HashMap<>();
 
   /** The newest view that the coordinator has stored. */
   private @Nullable MembershipView view;
@@ -47,7 +47,7 @@ final class GroupChecker {
   private boolean lossless = true;
   private @Nullable String earlyStopReason;
 
-  GroupChecker(
+  SimGroupChecker(
       SimNetwork network,
       SimWorkload workload,
       FaultHistory faults,
@@ -58,7 +58,7 @@ final class GroupChecker {
     this.config = config;
     this.roundCount = roundCount;
     scheduler = network.scheduler;
-    gradients = new GradientLedger(workload);
+    gradients = new LostGradientChecker(workload);
     disks = new SimCheckpointDisks(size(), network.random);
   }
 
@@ -109,8 +109,9 @@ final class GroupChecker {
   }
 
   /** Checks the result of a round that a worker has finished, even if it is never confirmed. */
-  void onRound(RoundReport report, int inView) {
-    RoundReport other = resultsByView.putIfAbsent(new RoundInView(report.round(), inView), report);
+  void onRound(WorkerRoundReport report, int inView) {
+    WorkerRoundReport other =
+        resultsByView.putIfAbsent(new RoundInView(report.round(), inView), report);
     check(
         other == null || other.agreesWith(report),
         "round %d has two results in view %d",

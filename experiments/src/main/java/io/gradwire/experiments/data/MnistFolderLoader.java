@@ -14,7 +14,7 @@ import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /** Loads a folder with the four files of MNIST, or of another data set in that format. */
-public final class IdxFolder {
+public final class MnistFolderLoader {
   private static final int MAX_PIXELS = 1 << 18;
 
   /** Shifts and scales pixels so that those of the training set have mean 0 and variance 1. */
@@ -33,7 +33,7 @@ public final class IdxFolder {
     }
   }
 
-  private record Images(IdxFile pixels, IdxFile labels, Normalization normalization)
+  private record Images(MnistIdxFile pixels, MnistIdxFile labels, Normalization normalization)
       implements ExampleSet.Source {
     ExampleSet examples() {
       return ExampleSet.all(this, pixels.count());
@@ -59,7 +59,7 @@ public final class IdxFolder {
     }
   }
 
-  private IdxFolder() {}
+  private MnistFolderLoader() {}
 
   public static ClassificationTask load(Path folder) {
     if (!Files.isDirectory(folder)) {
@@ -98,11 +98,11 @@ public final class IdxFolder {
 
   private static Images read(
       Path folder, String split, String splitPattern, @Nullable Normalization given) {
-    IdxFile pixels =
-        IdxFile.read(
+    MnistIdxFile pixels =
+        MnistIdxFile.read(
             find(folder, splitPattern + ".images.idx3.ubyte", split + "-images-idx3-ubyte"));
-    IdxFile labels =
-        IdxFile.read(
+    MnistIdxFile labels =
+        MnistIdxFile.read(
             find(folder, splitPattern + ".labels.idx1.ubyte", split + "-labels-idx1-ubyte"));
     if (labels.width() != 1
         || labels.count() != pixels.count()

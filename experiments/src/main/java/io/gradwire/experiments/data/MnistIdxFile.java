@@ -21,11 +21,11 @@ import java.util.zip.ZipException;
  * @param width the bytes in each of the {@code count} items
  */
 @SuppressWarnings("ArrayRecordComponent") // Never changed or compared.
-record IdxFile(Path path, int count, int width, byte[] bytes) {
+record MnistIdxFile(Path path, int count, int width, byte[] bytes) {
   private static final int UNSIGNED_BYTES = 0x08;
   private static final long MAX_BYTES = 2_000_000_000;
 
-  static IdxFile read(Path path) {
+  static MnistIdxFile read(Path path) {
     try (InputStream raw = new BufferedInputStream(Files.newInputStream(path))) {
       // Detect gzip by content and not by name, because browsers unpack downloads and keep the
       // ".gz".
@@ -46,7 +46,7 @@ record IdxFile(Path path, int count, int width, byte[] bytes) {
     }
   }
 
-  private static IdxFile parse(Path path, DataInputStream in) throws IOException {
+  private static MnistIdxFile parse(Path path, DataInputStream in) throws IOException {
     int magic = in.readInt();
     int dimensions = magic & 0xff;
     if (magic >>> Byte.SIZE != UNSIGNED_BYTES || dimensions == 0) {
@@ -69,7 +69,7 @@ record IdxFile(Path path, int count, int width, byte[] bytes) {
     if (in.read() >= 0) {
       throw invalid(path, "goes on after the " + total + " bytes that it announces");
     }
-    return new IdxFile(path, count, (int) (total / count), bytes);
+    return new MnistIdxFile(path, count, (int) (total / count), bytes);
   }
 
   private static IllegalArgumentException invalid(Path path, String problem) {

@@ -7,7 +7,7 @@ import org.jspecify.annotations.Nullable;
 
 /** Builds the lines of a command's report, with numbers formatted alike in every locale. */
 @SuppressWarnings("AnnotateFormatMethod") // The annotation is not worth a dependency.
-public final class TextLines {
+public final class TextReport {
   private final List<String> lines = new ArrayList<>();
 
   public void add(String format, @Nullable Object... values) {

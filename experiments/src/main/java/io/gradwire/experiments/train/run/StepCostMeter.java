@@ -2,7 +2,7 @@ package io.gradwire.experiments.train.run;
 
 import io.gradwire.Communicator;
 import io.gradwire.Round;
-import io.gradwire.experiments.report.ReportingGroup;
+import io.gradwire.experiments.report.MeasurementGatherer;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.training.Pipeline;
@@ -12,7 +12,7 @@ import java.util.function.ToDoubleFunction;
 import org.jspecify.annotations.Nullable;
 
 /** Accumulates the time and traffic of one worker's steps, starting at its construction. */
-final class StepMeter {
+final class StepCostMeter {
   /** The metrics that are summed across workers. */
   private enum Metric {
     STEPS,
@@ -38,7 +38,7 @@ final class StepMeter {
   private final double waitedBeforeMs;
   private @Nullable Round lastCountedRound;
 
-  StepMeter(Communicator world, Replica replica) {
+  StepCostMeter(Communicator world, Replica replica) {
     this.world = world;
     this.replica = replica;
     measuredAfter = replica.step();
@@ -101,7 +101,7 @@ final class StepMeter {
    * Averages the metrics over all workers, which must call it together. {@code samples} is one
    * worker's share of the examples in a step.
    */
-  StepCost aggregate(ReportingGroup group, double samples) {
+  StepCost aggregate(MeasurementGatherer group, double samples) {
     double[] sums = group.sum(totals);
     double steps = sums[indexOf(Metric.STEPS)];
     ToDoubleFunction<Metric> mean =

@@ -23,7 +23,7 @@ import org.jspecify.annotations.Nullable;
  * next one in a ring, and receives one from the previous. The tensor says in which round and step
  * it was sent, so that the receiver can check it.
  */
-final class SendReceiveWorkload {
+final class SimSendReceiveWorkload {
   /** A send or a receive. The tensor holds the sender's rank, round and step. */
   @SuppressWarnings("ArrayRecordComponent") // Transfers are never compared.
   private record Transfer(boolean isSend, int rank, float[] values) {}
@@ -40,7 +40,7 @@ final class SendReceiveWorkload {
   /** The first step of this worker's incarnation, in which it must make both of its transfers. */
   private long firstStep = -1;
 
-  SendReceiveWorkload(
+  SimSendReceiveWorkload(
       GroupProtocol protocol, CallContext context, TransferMode mode, boolean elastic) {
     this.protocol = protocol;
     this.context = context;

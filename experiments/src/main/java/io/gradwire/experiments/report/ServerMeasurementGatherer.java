@@ -19,17 +19,17 @@ import java.util.SortedMap;
 import java.util.TreeMap;
 
 /**
- * A {@link ReportingGroup} for workers that use parameter servers. The workers open a dummy tensor
- * that is never updated, and attach their payloads to pushes. The first server drops a worker that
- * has died, and admits one that was restarted.
+ * A {@link MeasurementGatherer} for workers that use parameter servers. The workers open a dummy
+ * tensor that is never updated, and attach their payloads to pushes. The first server drops a
+ * worker that has died, and admits one that was restarted.
  */
-final class ServerReportingGroup implements ReportingGroup {
+final class ServerMeasurementGatherer implements MeasurementGatherer {
   private final DefaultServerClient client;
   private final RemoteTensor tensor;
   private final int rank;
   private List<Integer> members;
 
-  ServerReportingGroup(WorkerContext workerContext) {
+  ServerMeasurementGatherer(WorkerContext workerContext) {
     WorkerSettings settings = workerContext.settings();
     Compression none = Compression.parse("none");
     TensorDescriptor descriptor =

@@ -16,7 +16,7 @@ import java.util.List;
  * One stateless collective call of a {@link SimWorkload}, and the sum of all inputs as computed
  * from the call's outputs.
  */
-final class SummingCall {
+final class SimSummingCollective {
   final CollectiveOp call;
 
   private final int length;
@@ -28,7 +28,7 @@ final class SummingCall {
    */
   private int factor = 1;
 
-  SummingCall(SimWorkload.SumCollective kind, CallContext context, float[] input) {
+  SimSummingCollective(SimWorkload.SumCollective kind, CallContext context, float[] input) {
     length = input.length;
     call =
         switch (kind) {

@@ -18,7 +18,7 @@ import java.util.function.Predicate;
  * Child processes that are terminated together, with their descendants, when the group is closed or
  * this JVM shuts down.
  */
-public final class ProcessGroup implements AutoCloseable {
+public final class ChildProcesses implements AutoCloseable {
   /**
    * How long processes get to report a failure themselves, and then how long to exit on SIGTERM.
    */
@@ -34,7 +34,7 @@ public final class ProcessGroup implements AutoCloseable {
 
   private volatile boolean closed;
 
-  public ProcessGroup() {
+  public ChildProcesses() {
     Runtime.getRuntime().addShutdownHook(new Thread(this::close));
   }
 
@@ -118,7 +118,7 @@ public final class ProcessGroup implements AutoCloseable {
   /** Waits until all the processes have exited, for at most the grace period. */
   public static void awaitAll(Collection<ProcessHandle> processes) {
     long startNs = System.nanoTime();
-    while (processes.stream().anyMatch(ProcessGroup::isRunning)
+    while (processes.stream().anyMatch(ChildProcesses::isRunning)
         && System.nanoTime() - startNs < GRACE_PERIOD.toNanos()) {
       LockSupport.parkNanos(POLL_NS);
     }

@@ -13,7 +13,7 @@ import java.util.stream.IntStream;
  * complete group and injects one fault or several overlapping ones. It always spares one worker, so
  * that the group's state survives.
  */
-public final class FaultGenerator {
+public final class SoakFaultGenerator {
   private static final int MAX_FAULTS = 3;
   private static final List<Kind> KINDS = List.of(Kind.values());
 
@@ -26,7 +26,7 @@ public final class FaultGenerator {
    */
   private final List<Kind> remainingKinds = new ArrayList<>();
 
-  public FaultGenerator(long seed, int workers, Duration peerTimeout) {
+  public SoakFaultGenerator(long seed, int workers, Duration peerTimeout) {
     random = new Random(seed);
     this.workers = workers;
     this.peerTimeout = peerTimeout;

@@ -4,14 +4,13 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.gradwire.cli.Main;
 import io.gradwire.cli.process.ChildJvm;
+import io.gradwire.cli.process.ChildProcesses;
 import io.gradwire.cli.process.LocalPorts;
-import io.gradwire.cli.process.OutputReader;
-import io.gradwire.cli.process.ProcessGroup;
+import io.gradwire.cli.process.ProcessOutputReader;
 import io.gradwire.cli.process.TempDirectory;
 import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.internal.telemetry.TraceFile;
-import io.gradwire.internal.watch.TraceFile;
 import java.net.URLEncoder;
 import java.nio.file.Path;
 import java.util.HashMap;
@@ -30,7 +29,7 @@ import picocli.CommandLine.Model.CommandSpec;
  * @param settings the settings of rank 0
  * @param port the port for the hosted coordinator, or 0 for any free port
  */
-public record LocalJob(
+public record LocalJobLauncher(
     List<Map<String, String>> environments,
     WorkerSettings settings,
     int port,
@@ -46,7 +45,7 @@ public record LocalJob(
    */
   public int runSameCommand(CommandSpec command) throws InterruptedException {
     List<String> arguments = command.root().commandLine().getParseResult().originalArgs();
-    OutputReader errors = new OutputReader();
+    ProcessOutputReader errors = new ProcessOutputReader();
     try {
       return run(
           workerCommand(arguments).redirectOutput(ProcessBuilder.Redirect.INHERIT),
@@ -68,9 +67,9 @@ public record LocalJob(
     }
     // These close in reverse order, so workers that are being stopped can still leave their group.
     try (TempDirectory linkFiles = new TempDirectory("gradwire-links");
-        JobCoordinator coordinator = new JobCoordinator(settings, port);
+        LauncherCoordinator coordinator = new LauncherCoordinator(settings, port);
         LocalServerProcesses serverProcesses = new LocalServerProcesses(servers);
-        ProcessGroup processes = new ProcessGroup()) {
+        ChildProcesses processes = new ChildProcesses()) {
       serverProcesses.supervise(processes::close);
       Map<String, String> addresses =
           Map.of(
