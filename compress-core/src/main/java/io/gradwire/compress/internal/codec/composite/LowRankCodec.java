@@ -1,6 +1,5 @@
 package io.gradwire.compress.internal.codec.composite;
 
-
 import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
