@@ -49,9 +49,9 @@ public final class PerformanceTargets {
   /** One byte per 50 elements, which allows for a step's views and lambdas. */
   private static final double FIXED_GARBAGE_BYTES = STEADY_LENGTH / 50.0;
 
-  private final Consumer<TargetResult> report;
+  private final Consumer<PerformanceTargetResult> report;
 
-  private PerformanceTargets(Consumer<TargetResult> report) {
+  private PerformanceTargets(Consumer<PerformanceTargetResult> report) {
     this.report = report;
   }
 
@@ -62,7 +62,7 @@ public final class PerformanceTargets {
     if (!PARTS.containsAll(parts)) {
       throw new IllegalArgumentException("the arguments are --json and any of " + PARTS);
     }
-    List<TargetResult> all = new ArrayList<>();
+    List<PerformanceTargetResult> all = new ArrayList<>();
     PerformanceTargets targets =
         new PerformanceTargets(
             result -> {
@@ -78,7 +78,7 @@ public final class PerformanceTargets {
       }
     }
     // With --json the status is always 0, and the reader checks the results.
-    System.exit(json || all.stream().allMatch(TargetResult::isMet) ? 0 : MISSED_STATUS);
+    System.exit(json || all.stream().allMatch(PerformanceTargetResult::isMet) ? 0 : MISSED_STATUS);
   }
 
   private static BenchmarkedCodec open(String spec, int threads, float[] output) {
@@ -102,8 +102,8 @@ public final class PerformanceTargets {
                 .time("copy on two", () -> copyOnTwoThreads(gradientSource, target, secondThread))
                 .time("two", () -> twoThreads.compress(gradientSource.last()))
                 .run(SETTLING_STEPS);
-        TargetResult single =
-            new TargetResult(codecTarget.name + suffix, timer.medianMs("one"))
+        PerformanceTargetResult single =
+            new PerformanceTargetResult(codecTarget.name + suffix, timer.medianMs("one"))
                 .with("copy_ms", timer.medianMs("copy"))
                 .atMost("copies", timer.ratio("one", "copy"), codecTarget.maxCopies);
         if (codecTarget.equals(TOPK)) {
@@ -120,7 +120,8 @@ public final class PerformanceTargets {
         report.accept(single);
         double copySpeedup = timer.ratio("copy", "copy on two");
         report.accept(
-            new TargetResult(codecTarget.name + "-2-threads" + suffix, timer.medianMs("two"))
+            new PerformanceTargetResult(
+                    codecTarget.name + "-2-threads" + suffix, timer.medianMs("two"))
                 .with("copy_speedup", copySpeedup)
                 .atLeast("speedup", timer.ratio("one", "two"), copySpeedup));
       } finally {
@@ -164,7 +165,7 @@ public final class PerformanceTargets {
         double state = (double) codecTarget.stateTensors * Float.BYTES * largeGradients.length;
         double baseGarbage = timer.garbageBytes("small");
         report.accept(
-            new TargetResult(codecTarget.name + "-250M", timer.medianMs("big"))
+            new PerformanceTargetResult(codecTarget.name + "-250M", timer.medianMs("big"))
                 .atMost("over_25M", timer.ratio("big", "small"), 11)
                 .with("state_mb", state / 1e6)
                 .atMost(
@@ -210,7 +211,8 @@ public final class PerformanceTargets {
                 .time("old", () -> aged.compress(gradient))
                 .run(WARM_UP_STEPS);
         report.accept(
-            new TargetResult(spec.replaceAll(":.*", "") + "-10000-steps", timer.medianMs("old"))
+            new PerformanceTargetResult(
+                    spec.replaceAll(":.*", "") + "-10000-steps", timer.medianMs("old"))
                 .atMost("over_young", timer.ratio("old", "young"), NOISE_RATIO));
       }
     }
@@ -233,7 +235,7 @@ public final class PerformanceTargets {
                 .run(WARM_UP_STEPS);
         double bytes = timer.garbageBytes("compress") + timer.garbageBytes("decompress");
         report.accept(
-            new TargetResult("garbage-" + spec, timer.medianMs("compress"))
+            new PerformanceTargetResult("garbage-" + spec, timer.medianMs("compress"))
                 .atMost("garbage_bytes", bytes, FIXED_GARBAGE_BYTES));
       }
     }

@@ -94,8 +94,10 @@ class BenchmarkSuiteTest {
 
   @Test
   void aResultIsMetOnlyIfAllItsTargetsAre() {
-    TargetResult result =
-        new TargetResult("dgc", 20).atMost("copies", 3.6, 3.5).atLeast("speedup", 2, 1.9);
+    PerformanceTargetResult result =
+        new PerformanceTargetResult("dgc", 20)
+            .atMost("copies", 3.6, 3.5)
+            .atLeast("speedup", 2, 1.9);
     assertThat(result.toJson())
         .isEqualTo("{\"work\":\"dgc\",\"ms\":20,\"copies\":3.60,\"speedup\":2,\"met\":false}");
     assertThat(result.toText()).contains("(at most 3.50: MISSED)", "(at least 1.90: met)");

@@ -1,10 +1,22 @@
 package io.gradwire.testkit;
 
+import static io.gradwire.testkit.CodecAssertions.LAYOUT;
+import static io.gradwire.testkit.CodecAssertions.assertMessageContains;
+import static io.gradwire.testkit.CodecAssertions.assertSameAndFinite;
+import static io.gradwire.testkit.CodecAssertions.isRefused;
+import static io.gradwire.testkit.CodecAssertions.slicePart;
+import static io.gradwire.testkit.CodecAssertions.stepAndCheckConservation;
+import static io.gradwire.testkit.internal.codec.CodecTestInputs.copies;
+import static io.gradwire.testkit.internal.codec.CodecTestInputs.gaussian;
+import static io.gradwire.testkit.internal.codec.CodecTestInputs.gradients;
+import static io.gradwire.testkit.internal.codec.CodecTestInputs.layout;
+import static io.gradwire.testkit.internal.codec.CodecTestInputs.scattered;
+import static io.gradwire.testkit.internal.codec.CodecTestInputs.toTensor;
+import static io.gradwire.testkit.internal.codec.CodecTestInputs.values;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
-import static org.junit.jupiter.api.Assertions.fail;
 
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Compression;
@@ -15,15 +27,11 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.testkit.internal.codec.CodecGroup;
 import io.gradwire.testkit.internal.codec.CodecGroup.Route;
-import io.gradwire.testkit.internal.codec.CodecTestInputs;
 import java.lang.annotation.Retention;
 import java.lang.annotation.RetentionPolicy;
 import java.nio.file.Path;
@@ -31,7 +39,6 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
 import java.util.SplittableRandom;
-import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.TestInstance;
 import org.junit.jupiter.api.io.TempDir;
@@ -56,8 +63,6 @@ import org.junit.jupiter.params.provider.MethodSource;
  */
 @TestInstance(TestInstance.Lifecycle.PER_CLASS)
 public abstract class CodecContract {
-  private static final Layout LAYOUT = CodecTestInputs.layout(501);
-
   /** A tensor length at which a kernel pass is split between threads. */
   private static final int MULTI_THREADED_LENGTH = (1 << 20) + 3;
 
@@ -83,10 +88,10 @@ public abstract class CodecContract {
     SplittableRandom random = new SplittableRandom(1);
     int[][] lengthsAndRanks = {{0, 2}, {1, 7}, {2, 1}, {7, 5}, {65, 4}, {2305, 3}};
     for (int[] pair : lengthsAndRanks) {
-      Layout layout = CodecTestInputs.layout(pair[0]);
+      Layout layout = layout(pair[0]);
       try (CodecGroup group = new CodecGroup(spec, layout, pair[1])) {
         for (Route route : List.of(Route.GATHER, Route.owners(0), Route.owners(1))) {
-          List<Tensor> gradients = CodecTestInputs.gradients(random, layout, pair[1]);
+          List<Tensor> gradients = gradients(random, layout, pair[1]);
           group.step(gradients, route);
           assertSameAndFinite(
               gradients,
@@ -96,36 +101,26 @@ public abstract class CodecContract {
     }
   }
 
-  private static void assertSameAndFinite(List<Tensor> results, String where) {
-    float[] first = CodecTestInputs.values(results.get(0));
-    results.forEach(result -> assertArrayEquals(first, CodecTestInputs.values(result), where));
-    assertTrue(
-        IntStream.range(0, first.length).allMatch(i -> Float.isFinite(first[i])),
-        "finite results at " + where);
-  }
-
   @EverySpec
   void backendsThreadsAndMemoryChangeNoBit(String spec) {
     SplittableRandom random = new SplittableRandom(2);
-    Layout layout = CodecTestInputs.layout(MULTI_THREADED_LENGTH);
-    float[] gradient = CodecTestInputs.gaussian(random, layout);
+    Layout layout = layout(MULTI_THREADED_LENGTH);
+    float[] gradient = gaussian(random, layout);
     try (CodecGroup reference =
             new CodecGroup(spec, layout, List.of(new KernelChoice("scalar", 1)));
         CodecGroup fast = new CodecGroup(spec, layout, List.of(CodecGroup.configuredKernels()))) {
       float[] expected = gradient.clone();
-      Tensor scattered = CodecTestInputs.scattered(random, gradient);
+      Tensor scattered = scattered(random, gradient);
       reference.step(List.of(Tensor.wrap(expected)), Route.owners(0));
       fast.step(List.of(scattered), Route.owners(0));
-      assertEquals(
-          -1, Arrays.mismatch(expected, CodecTestInputs.values(scattered)), "the first difference");
+      assertEquals(-1, Arrays.mismatch(expected, values(scattered)), "the first difference");
       if (!CodecSpec.parse(spec).needsReducer()) {
         scattered.write(0, gradient, 0, gradient.length);
         Frame frame = reference.codec(0).compress(Tensor.wrap(gradient));
         assertArrayEquals(frame.toByteArray(), fast.codec(0).compress(scattered).toByteArray());
         reference.codec(0).decompress(frame, Tensor.wrap(expected));
         fast.codec(0).decompress(frame, scattered);
-        assertEquals(
-            -1, Arrays.mismatch(expected, CodecTestInputs.values(scattered)), "a decoded frame");
+        assertEquals(-1, Arrays.mismatch(expected, values(scattered)), "a decoded frame");
       }
     }
   }
@@ -145,13 +140,13 @@ public abstract class CodecContract {
     int[] sent = new int[parts.size()];
     try (CodecGroup group = new CodecGroup(spec, LAYOUT, 1)) {
       for (int trial = 0; trial < 100; trial++) {
-        float[] gradient = CodecTestInputs.gaussian(random, LAYOUT);
+        float[] gradient = gaussian(random, LAYOUT);
         Tensor result = Tensor.wrap(gradient.clone());
         group.codec(0).reset();
         group.step(List.of(result), Route.GATHER);
         for (int part = 0; part < parts.size(); part++) {
-          float[] given = CodecTestInputs.values(slicePart(Tensor.wrap(gradient), parts.get(part)));
-          float[] got = CodecTestInputs.values(slicePart(result, parts.get(part)));
+          float[] given = values(slicePart(Tensor.wrap(gradient), parts.get(part)));
+          float[] got = values(slicePart(result, parts.get(part)));
           for (int i = 0; i < got.length; i++) {
             products[part] += (double) got[i] * given[i];
             squares[part] += (double) got[i] * got[i];
@@ -197,36 +192,6 @@ public abstract class CodecContract {
     }
   }
 
-  private static void stepAndCheckConservation(
-      CodecGroup group, SplittableRandom random, double[] expectedResidual, Route... attempts) {
-    List<Tensor> gradients = CodecTestInputs.gradients(random, LAYOUT, group.size());
-    gradients.stream()
-        .map(CodecTestInputs::values)
-        .forEach(
-            given ->
-                Arrays.setAll(
-                    expectedResidual, i -> expectedResidual[i] + (double) given[i] / group.size()));
-    group.step(gradients, attempts);
-    float[] result = CodecTestInputs.values(gradients.get(0));
-    Arrays.setAll(expectedResidual, i -> expectedResidual[i] - result[i]);
-    double[] actualResidual = group.undelivered();
-    CheckpointEntryReader state = CodecGroup.openState(group.saveState(0));
-    // With per-layer rules, some parts may have error feedback and others not.
-    boolean mixed = state.text("codec/spec").contains("feedback=false");
-    for (Layout.Part part : LAYOUT.parts()) {
-      if (part.kind() == Layout.Kind.FROZEN || (mixed && !state.has("residual/" + part.name()))) {
-        continue;
-      }
-      for (int i = (int) part.offset(); i < part.offset() + part.length(); i++) {
-        assertEquals(
-            expectedResidual[i],
-            actualResidual[i],
-            1e-4 * (1 + Math.abs(expectedResidual[i])),
-            part::toString);
-      }
-    }
-  }
-
   @EverySpec
   void denseAndStatisticPartsArriveWholeAndFrozenOnesAreNotRead(String spec) {
     Compression plain = Compression.parse(spec);
@@ -235,25 +200,17 @@ public abstract class CodecContract {
     SplittableRandom random = new SplittableRandom(4);
     try (CodecGroup group = new CodecGroup(plain.toString(), LAYOUT, 1)) {
       for (int step = 0; step < 2; step++) {
-        float[] given = CodecTestInputs.gaussian(random, LAYOUT);
+        float[] given = gaussian(random, LAYOUT);
         Tensor result = Tensor.wrap(given.clone());
         slicePart(result, "frozen").write(0, new float[] {Float.NaN}, 0, 1);
         group.step(List.of(result), Route.owners(0));
         // From the second step on, a dense part may hold momentum.
         for (String name : step == 0 ? List.of("bias", "mean") : List.of("mean")) {
           assertArrayEquals(
-              CodecTestInputs.values(slicePart(Tensor.wrap(given), name)),
-              CodecTestInputs.values(slicePart(result, name)),
-              name);
+              values(slicePart(Tensor.wrap(given), name)), values(slicePart(result, name)), name);
         }
       }
     }
-  }
-
-  private static Tensor slicePart(Tensor whole, String name) {
-    Layout.Part part =
-        LAYOUT.parts().stream().filter(each -> each.name().equals(name)).findAny().orElseThrow();
-    return whole.slice(part.offset(), part.length());
   }
 
   @EverySpec
@@ -263,11 +220,7 @@ public abstract class CodecContract {
       try (CodecGroup group = new CodecGroup(spec, LAYOUT, 2)) {
         for (Route route : List.of(Route.GATHER, Route.owners(0))) {
           List<Tensor> gradients =
-              Stream.generate(
-                      () ->
-                          CodecTestInputs.toTensor(type, CodecTestInputs.gaussian(random, LAYOUT)))
-                  .limit(2)
-                  .toList();
+              Stream.generate(() -> toTensor(type, gaussian(random, LAYOUT))).limit(2).toList();
           group.step(gradients, route);
           assertSameAndFinite(gradients, type + ", " + route);
         }
@@ -282,7 +235,7 @@ public abstract class CodecContract {
     float huge = spec.contains("fp16") ? 1e3f : 1e30f;
     try (CodecGroup group = new CodecGroup(spec, LAYOUT, 2)) {
       for (float scale : new float[] {0, Float.MIN_VALUE, 1e-38f, 1e-20f, 0, huge, 0, 1}) {
-        float[] gaussian = CodecTestInputs.gaussian(random, LAYOUT);
+        float[] gaussian = gaussian(random, LAYOUT);
         float[] equal = new float[gaussian.length];
         for (int i = 0; i < gaussian.length; i++) {
           gaussian[i] *= scale;
@@ -299,10 +252,10 @@ public abstract class CodecContract {
   void aGradientThatIsNotFiniteIsRefusedAndChangesNothing(String spec) {
     SplittableRandom random = new SplittableRandom(7);
     try (CodecGroup group = new CodecGroup(spec, LAYOUT, 1)) {
-      group.step(CodecTestInputs.gradients(random, LAYOUT, 1), Route.owners(0));
+      group.step(gradients(random, LAYOUT, 1), Route.owners(0));
       byte[] before = group.saveState(0).toByteArray();
       for (String name : List.of("weight", "bias", "embed", "norm", "mean")) {
-        Tensor gradient = Tensor.wrap(CodecTestInputs.gaussian(random, LAYOUT));
+        Tensor gradient = Tensor.wrap(gaussian(random, LAYOUT));
         slicePart(gradient, name)
             .write(
                 1, new float[] {random.nextBoolean() ? Float.NaN : Float.NEGATIVE_INFINITY}, 0, 1);
@@ -319,7 +272,7 @@ public abstract class CodecContract {
   void aDamagedChunkFailsOnlyAsCorruptAndThenChangesNothing(String spec) {
     SplittableRandom random = new SplittableRandom(8);
     try (CodecGroup group = new CodecGroup(spec, LAYOUT, 2)) {
-      group.step(CodecTestInputs.gradients(random, LAYOUT, 2), Route.GATHER);
+      group.step(gradients(random, LAYOUT, 2), Route.GATHER);
       for (int chunk = 0; chunk < group.codec(0).chunks().size(); chunk++) {
         List<Frame> addends = group.received(chunk);
         byte[] bytes = addends.get(1).toByteArray();
@@ -340,24 +293,6 @@ public abstract class CodecContract {
     }
   }
 
-  private static boolean isRefused(CodecGroup group, int chunk, byte[] bytes) {
-    float[] out = new float[(int) LAYOUT.length()];
-    Arrays.fill(out, 9);
-    float[] before = out.clone();
-    try {
-      group.codec(0).beginAttempt(0, 0, Tensor.wrap(out));
-      List<Frame> addends = List.of(group.received(chunk).get(0), Frame.of(bytes));
-      group.chunk(0, chunk).decodeAndSum(addends, SumCoefficients.mean(2));
-      return false;
-    } catch (CorruptAddendException e) {
-      assertEquals(1, e.addendIndex(), "the index of the corrupt addend");
-      assertArrayEquals(before, out, "the tensor after a refusal");
-      return true;
-    } catch (OutOfMemoryError e) {
-      return fail("the decoder allocates by a count that it has not checked", e);
-    }
-  }
-
   @EverySpec
   void aRestoredGroupContinuesBitForBit(String spec) {
     SplittableRandom random = new SplittableRandom(9);
@@ -365,18 +300,18 @@ public abstract class CodecContract {
       try (CodecGroup uninterrupted = new CodecGroup(spec, LAYOUT, 3);
           CodecGroup restored = new CodecGroup(spec, LAYOUT, 3)) {
         for (int step = 0; step < savedAfter; step++) {
-          uninterrupted.step(CodecTestInputs.gradients(random, LAYOUT, 3), Route.owners(0));
-          restored.step(CodecTestInputs.gradients(random, LAYOUT, 3), Route.owners(1));
+          uninterrupted.step(gradients(random, LAYOUT, 3), Route.owners(0));
+          restored.step(gradients(random, LAYOUT, 3), Route.owners(1));
         }
         restored.resume(uninterrupted);
         for (int step = 0; step < 3; step++) {
-          List<Tensor> expected = CodecTestInputs.gradients(random, LAYOUT, 3);
-          List<Tensor> actual = CodecTestInputs.copies(expected);
+          List<Tensor> expected = gradients(random, LAYOUT, 3);
+          List<Tensor> actual = copies(expected);
           uninterrupted.step(expected, Route.owners(step / 2));
           restored.step(actual, Route.owners(step / 2));
           assertArrayEquals(
-              CodecTestInputs.values(expected.get(0)),
-              CodecTestInputs.values(actual.get(0)),
+              values(expected.get(0)),
+              values(actual.get(0)),
               String.format(
                   Locale.ROOT, "step %d after restoring the state of step %d", step, savedAfter));
         }
@@ -386,8 +321,8 @@ public abstract class CodecContract {
 
   @EverySpec
   void refusesAnotherLayoutsStateAndTensors(String spec) {
-    try (CodecGroup ten = new CodecGroup(spec, CodecTestInputs.layout(10), 1);
-        CodecGroup eleven = new CodecGroup(spec, CodecTestInputs.layout(11), 1)) {
+    try (CodecGroup ten = new CodecGroup(spec, layout(10), 1);
+        CodecGroup eleven = new CodecGroup(spec, layout(11), 1)) {
       assertMessageContains(
           "in the checkpoint but compressed [11, 18] in the layout",
           assertThrows(CheckpointException.class, () -> eleven.resume(ten)));
@@ -397,10 +332,6 @@ public abstract class CodecContract {
               IllegalArgumentException.class,
               () -> ten.step(List.of(Tensor.wrap(new float[1])), Route.GATHER)));
     }
-  }
-
-  private static void assertMessageContains(String words, Exception e) {
-    assertTrue(String.valueOf(e.getMessage()).contains(words), e::toString);
   }
 
   @EverySpec
@@ -416,12 +347,12 @@ public abstract class CodecContract {
     Path file = folder.resolve("state");
     try (Compressor uninterrupted = compression.compressor(LAYOUT);
         Compressor restored = compression.compressor(LAYOUT);
-        Compressor other = compression.compressor(CodecTestInputs.layout(10))) {
-      uninterrupted.compress(Tensor.wrap(CodecTestInputs.gaussian(random, LAYOUT)));
+        Compressor other = compression.compressor(layout(10))) {
+      uninterrupted.compress(Tensor.wrap(gaussian(random, LAYOUT)));
       uninterrupted.save(file);
       restored.restore(file);
       assertThrows(CheckpointException.class, () -> other.restore(file));
-      float[] given = CodecTestInputs.gaussian(random, LAYOUT);
+      float[] given = gaussian(random, LAYOUT);
       Tensor tensor = Tensor.wrap(given.clone());
       byte[] bytes = uninterrupted.compress(tensor).toByteArray();
       assertArrayEquals(
@@ -435,19 +366,15 @@ public abstract class CodecContract {
             () -> restored.decompress(Frame.of(Arrays.copyOf(bytes, size)), tensor),
             "size " + size);
       }
-      Frame foreign =
-          other.compress(Tensor.wrap(CodecTestInputs.gaussian(random, CodecTestInputs.layout(10))));
+      Frame foreign = other.compress(Tensor.wrap(gaussian(random, layout(10))));
       assertMessageContains(
           "another compression or layout",
           assertThrows(CorruptFrameException.class, () -> restored.decompress(foreign, tensor)));
-      assertArrayEquals(
-          given, CodecTestInputs.values(tensor), "the tensor after compressing and refusals");
-      Tensor decoded = Tensor.wrap(CodecTestInputs.gaussian(random, LAYOUT));
+      assertArrayEquals(given, values(tensor), "the tensor after compressing and refusals");
+      Tensor decoded = Tensor.wrap(gaussian(random, LAYOUT));
       restored.decompress(Frame.of(bytes), decoded);
-      assertArrayEquals(
-          CodecTestInputs.values(slicePart(tensor, "mean")),
-          CodecTestInputs.values(slicePart(decoded, "mean")));
-      assertArrayEquals(new float[3], CodecTestInputs.values(slicePart(decoded, "frozen")));
+      assertArrayEquals(values(slicePart(tensor, "mean")), values(slicePart(decoded, "mean")));
+      assertArrayEquals(new float[3], values(slicePart(decoded, "frozen")));
       uninterrupted.decompress(Frame.of(bytes), tensor);
       assertSameAndFinite(List.of(tensor, decoded), "the sender and a receiver");
       uninterrupted.close();

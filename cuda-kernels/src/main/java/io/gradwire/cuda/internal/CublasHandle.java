@@ -3,11 +3,9 @@ package io.gradwire.cuda.internal;
 import io.gradwire.compress.internal.kernel.MatrixView;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
-import java.util.List;
 import java.util.Locale;
 import java.util.Optional;
 import java.util.function.IntSupplier;
-import java.util.stream.Stream;
 import jcuda.CudaException;
 import jcuda.Pointer;
 import jcuda.driver.CUstream;
@@ -71,74 +69,40 @@ final class CublasHandle implements AutoCloseable {
     return handle != null;
   }
 
-  /** Consecutive rows of M that have the same length. */
-  private record RowRange(int first, int rows, int length, long address) {
-    static List<RowRange> of(MatrixView m, long address) {
-      int fullRows = (int) (m.elements().length() / m.columns());
-      int lastRowLength = (int) (m.elements().length() % m.columns());
-      return Stream.of(
-              new RowRange(0, fullRows, m.columns(), address),
-              new RowRange(
-                  fullRows,
-                  1,
-                  lastRowLength,
-                  address + (long) fullRows * m.columns() * Float.BYTES))
-          .filter(rowRange -> rowRange.rows > 0 && rowRange.length > 0)
-          .toList();
-    }
-
-    /** Returns a pointer to the matching rows of a left factor. */
-    Pointer rowsOf(long left) {
-      return CudaDriver.pointerTo(left + (long) first * Float.BYTES);
-    }
-  }
-
-  /** {@code left = Aᵀ·right}. */
-  void multiply(MatrixView m, long elements, int rank, long right, long left) {
-    for (RowRange rowRange : RowRange.of(m, elements)) {
+  /** {@code result = Aᵀ·factor}, or {@code result += A·factor} if M is to be transposed. */
+  void multiply(
+      MatrixView m, boolean transposed, long elements, int rank, long factor, long result) {
+    int fullRows = (int) (m.elements().length() / m.columns());
+    for (boolean isShortRow : new boolean[] {false, true}) {
+      long firstRow = isShortRow ? fullRows : 0;
+      int rows = isShortRow ? 1 : fullRows;
+      int width = isShortRow ? (int) (m.elements().length() % m.columns()) : m.columns();
+      if (rows == 0 || width == 0) {
+        continue;
+      }
       check(
           "cublasSgemm",
           () ->
               JCublas2.cublasSgemm(
                   handle,
-                  cublasOperation.CUBLAS_OP_T,
+                  transposed ? cublasOperation.CUBLAS_OP_N : cublasOperation.CUBLAS_OP_T,
                   cublasOperation.CUBLAS_OP_N,
-                  rowRange.rows,
+                  transposed ? width : rows,
                   rank,
-                  rowRange.length,
+                  transposed ? rows : width,
                   one,
-                  CudaDriver.pointerTo(rowRange.address),
+                  floatAt(elements, firstRow * m.columns()),
                   m.columns(),
-                  CudaDriver.pointerTo(right),
-                  m.columns(),
-                  zero,
-                  rowRange.rowsOf(left),
-                  m.rows()));
+                  floatAt(factor, transposed ? firstRow : 0),
+                  transposed ? m.rows() : m.columns(),
+                  transposed ? one : zero,
+                  floatAt(result, transposed ? 0 : firstRow),
+                  transposed ? m.columns() : m.rows()));
     }
   }
 
-  /** {@code right += A·left}. */
-  void addTransposedProduct(MatrixView m, long elements, int rank, long left, long right) {
-    for (RowRange rowRange : RowRange.of(m, elements)) {
-      check(
-          "cublasSgemm",
-          () ->
-              JCublas2.cublasSgemm(
-                  handle,
-                  cublasOperation.CUBLAS_OP_N,
-                  cublasOperation.CUBLAS_OP_N,
-                  rowRange.length,
-                  rank,
-                  rowRange.rows,
-                  one,
-                  CudaDriver.pointerTo(rowRange.address),
-                  m.columns(),
-                  rowRange.rowsOf(left),
-                  m.rows(),
-                  one,
-                  CudaDriver.pointerTo(right),
-                  m.columns()));
-    }
+  private static Pointer floatAt(long address, long index) {
+    return CudaDriver.pointerTo(address + index * Float.BYTES);
   }
 
   private static void check(String name, IntSupplier call) {

@@ -1,5 +1,7 @@
 package io.gradwire.cuda.internal;
 
+import static io.gradwire.cuda.internal.CudaDriver.check;
+
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.Accelerator;
@@ -41,16 +43,16 @@ public final class CudaAccelerator implements Accelerator {
               failure.get()));
     }
     int[] result = new int[1];
-    CudaDriver.check("cuDriverGetVersion", () -> JCudaDriver.cuDriverGetVersion(result));
+    check("cuDriverGetVersion", () -> JCudaDriver.cuDriverGetVersion(result));
     version = result[0];
-    CudaDriver.check("cuInit", () -> JCudaDriver.cuInit(0));
+    check("cuInit", () -> JCudaDriver.cuInit(0));
     if (version < MIN_DRIVER_VERSION) {
       throw new IllegalStateException(
           "the driver supports CUDA "
               + versionText()
               + ", and the kernels need 12.0; install driver 525 or later");
     }
-    CudaDriver.check("cuDeviceGetCount", () -> JCudaDriver.cuDeviceGetCount(result));
+    check("cuDeviceGetCount", () -> JCudaDriver.cuDeviceGetCount(result));
     deviceCount = result[0];
     if (deviceCount == 0) {
       throw new IllegalStateException(
@@ -132,7 +134,7 @@ public final class CudaAccelerator implements Accelerator {
         new CudaWorkspace(
             cudaDevice,
             host,
-            PinnedStaging.DEADLINE,
+            PinnedStagingBuffers.DEADLINE,
             cudaDevice.deviceInfo.totalBytes() / POOL_MEMORY_DIVISOR));
   }
 }

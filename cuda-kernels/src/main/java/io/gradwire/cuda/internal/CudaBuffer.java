@@ -64,7 +64,7 @@ final class CudaBuffer implements DeviceBuffer {
     return stream;
   }
 
-  private long beginAccess(long index, PinnedStaging staging) {
+  private long beginAccess(long index, PinnedStagingBuffers staging) {
     long address = beginAccess(index);
     if (stream != null) {
       staging.waitForStream(stream);
@@ -96,7 +96,7 @@ final class CudaBuffer implements DeviceBuffer {
                     Tensor.wrap(bytes, type).write(0, from, offset + (int) first, n)));
   }
 
-  private void transfer(Consumer<PinnedStaging> copy) {
+  private void transfer(Consumer<PinnedStagingBuffers> copy) {
     try {
       cudaDevice.transfer(copy);
     } finally {

@@ -1,5 +1,7 @@
 package io.gradwire.cuda.internal;
 
+import static io.gradwire.cuda.internal.CudaDriver.check;
+
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Locale;
@@ -26,7 +28,7 @@ final class CudaDevice {
   private @Nullable PtxModules ptxModules;
 
   /** Used for direct reads and writes of tensors, which belong to no workspace. */
-  private @Nullable PinnedStaging staging;
+  private @Nullable PinnedStagingBuffers staging;
 
   private final Object stagingLock = new Object();
 
@@ -34,7 +36,7 @@ final class CudaDevice {
     this.index = index;
     deviceInfo = DeviceInfo.of(index);
     heap = new DeviceHeap(index);
-    CudaDriver.check(
+    check(
         "cuDevicePrimaryCtxRetain",
         () -> JCudaDriver.cuDevicePrimaryCtxRetain(context, deviceInfo.handle()));
   }
@@ -48,9 +50,8 @@ final class CudaDevice {
   }
 
   ContextScope pushContext() {
-    CudaDriver.check("cuCtxPushCurrent", () -> JCudaDriver.cuCtxPushCurrent(context));
-    return () ->
-        CudaDriver.check("cuCtxPopCurrent", () -> JCudaDriver.cuCtxPopCurrent(new CUcontext()));
+    check("cuCtxPushCurrent", () -> JCudaDriver.cuCtxPushCurrent(context));
+    return () -> check("cuCtxPopCurrent", () -> JCudaDriver.cuCtxPopCurrent(new CUcontext()));
   }
 
   /** Loads the kernels on first use. The context must be current. */
@@ -71,11 +72,11 @@ final class CudaDevice {
   }
 
   /** Runs copies through the device's shared staging buffers, and waits for them to finish. */
-  void transfer(Consumer<PinnedStaging> copies) {
+  void transfer(Consumer<PinnedStagingBuffers> copies) {
     synchronized (stagingLock) {
       try (ContextScope scope = pushContext()) {
         if (staging == null) {
-          staging = new PinnedStaging(this, PinnedStaging.DEADLINE);
+          staging = new PinnedStagingBuffers(this, PinnedStagingBuffers.DEADLINE);
         }
         try {
           copies.accept(staging);
@@ -121,7 +122,7 @@ final class CudaDevice {
     if (code == CUresult.CUDA_ERROR_INVALID_VALUE) {
       return -1;
     }
-    CudaDriver.check("cuPointerGetAttribute", code);
+    check("cuPointerGetAttribute", code);
     return value.getInt(0);
   }
 }

@@ -2,26 +2,24 @@ package io.gradwire.cuda.internal;
 
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.FrameSlice;
-import io.gradwire.compress.internal.kernel.DeltaFormat;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.compress.internal.kernel.MatrixView;
 import io.gradwire.compress.internal.kernel.MomentumUpdate;
 import io.gradwire.compress.internal.kernel.Quantizer;
-import io.gradwire.compress.internal.kernel.SparseVector;
 import io.gradwire.compress.internal.kernel.StridedPartition;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.compress.internal.tensor.TensorTile;
 import java.util.List;
-import java.util.function.Consumer;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The CUDA backend of {@link Kernels}, on one GPU. A pass over an empty tensor launches nothing.
+ * The CUDA backend of {@link Kernels}, on one GPU. It launches the dense kernels, and its
+ * interfaces launch the others. A pass over an empty tensor launches nothing.
  */
-final class CudaKernels implements Kernels {
+record CudaKernels(CudaWorkspace workspace)
+    implements CudaSparseKernels, CudaQuantizationKernels, CudaMatrixKernels {
   /**
    * The elements that a thread block processes at a time: four per thread here, and one tile per
    * warp in the next constant.
@@ -38,24 +36,6 @@ final class CudaKernels implements Kernels {
 
   private static final int SQUARE_TILES_AT_ONCE = 16;
   private static final int ADDEND_BYTES = DeviceTensorDescriptor.BYTES + Long.BYTES;
-
-  private final CudaWorkspace workspace;
-  private final CudaTopKKernels selection;
-  private final CudaQuantizationKernels quantization;
-  private final CudaMatrixKernels products;
-
-  CudaKernels(CudaWorkspace workspace) {
-    this.workspace = workspace;
-    selection = new CudaTopKKernels(workspace);
-    quantization = new CudaQuantizationKernels(workspace);
-    products = new CudaMatrixKernels(workspace);
-  }
-
-  private void runIfNotEmpty(Tensor tensor, Consumer<KernelInvocation> work) {
-    if (tensor.length() > 0) {
-      workspace.run(work);
-    }
-  }
 
   @Override
   public Tensor allocate(long length) {
@@ -81,7 +61,7 @@ final class CudaKernels implements Kernels {
     long tiles = (x.length() + TensorTile.SIZE - 1) / TensorTile.SIZE;
     long blocks = (x.length() + SQUARE_BLOCK - 1) / SQUARE_BLOCK;
     double[] total = new double[1];
-    runIfNotEmpty(
+    workspace.runIfNotEmpty(
         x,
         invocation -> {
           long tileSums = invocation.allocateScratch(tiles * Double.BYTES);
@@ -90,17 +70,15 @@ final class CudaKernels implements Kernels {
               "squaresOfTiles", tiles, SQUARE_TILES_AT_ONCE, invocation.input(x), tiles, tileSums);
           invocation.launch(
               "squaresOfBlocks", blocks, PtxModules.THREADS_PER_BLOCK, tileSums, tiles, blockSums);
-          invocation
-              .staging()
-              .download(
-                  blockSums,
-                  blocks,
-                  Double.BYTES,
-                  (bytes, first, count) -> {
-                    while (bytes.hasRemaining()) {
-                      total[0] += bytes.getDouble();
-                    }
-                  });
+          invocation.staging.download(
+              blockSums,
+              blocks,
+              Double.BYTES,
+              (bytes, first, count) -> {
+                while (bytes.hasRemaining()) {
+                  total[0] += bytes.getDouble();
+                }
+              });
         });
     return total[0];
   }
@@ -117,40 +95,6 @@ final class CudaKernels implements Kernels {
               "crc32c", x.length(), QUAD_ELEMENTS_PER_BLOCK, invocation.input(x), register);
           return Integer.toUnsignedLong(~invocation.readInt(register));
         });
-  }
-
-  @Override
-  public void accumulateAndSelect(
-      Tensor gradient,
-      MomentumUpdate update,
-      @Nullable Tensor u,
-      Tensor v,
-      int k,
-      float floor,
-      SparseVector out) {
-    out.reset(k);
-    runIfNotEmpty(
-        v,
-        invocation ->
-            selection.accumulateAndSelect(invocation, gradient, update, u, v, k, floor, out));
-  }
-
-  @Override
-  public void select(Tensor v, int k, float floor, SparseVector out) {
-    out.reset(k);
-    runIfNotEmpty(v, invocation -> selection.select(invocation, v, k, floor, out));
-  }
-
-  @Override
-  public float subtractAndMask(SparseVector sent, Tensor v, @Nullable Tensor u) {
-    return sent.size() == 0
-        ? 0
-        : workspace.compute(invocation -> selection.subtractAndMask(invocation, sent, v, u));
-  }
-
-  @Override
-  public void sumSparse(List<SparseVector> addends, SumCoefficients coefficients, Tensor out) {
-    runIfNotEmpty(out, invocation -> CudaSparseSum.sum(invocation, addends, coefficients, out));
   }
 
   /** A pass in which each output element depends only on the input elements at the same index. */
@@ -185,40 +129,41 @@ final class CudaKernels implements Kernels {
     }
   }
 
-  private static long uploadAddends(
-      KernelInvocation invocation,
-      List<DeviceTensorDescriptor> deviceTensorDescriptors,
-      SumCoefficients coefficients) {
-    return invocation.uploadTable(
-        IntStream.range(0, deviceTensorDescriptors.size()).boxed().toList(),
-        ADDEND_BYTES,
-        (addend, bytes) ->
-            deviceTensorDescriptors
-                .get(addend)
-                .writeTo(bytes)
-                .putFloat(coefficients.coefficient(addend))
-                .putInt(0));
+  /** Launches a kernel that takes a table of addends, one more argument, and the output. */
+  private void combine(
+      String kernel,
+      List<Tensor> addends,
+      SumCoefficients coefficients,
+      Object argument,
+      Tensor out) {
+    List<Integer> indexes = IntStream.range(0, addends.size()).boxed().toList();
+    elementwise(
+        addends,
+        out,
+        (invocation, operands, to) -> {
+          long table =
+              invocation.uploadTable(
+                  indexes,
+                  ADDEND_BYTES,
+                  (i, bytes) ->
+                      operands
+                          .get(i)
+                          .writeTo(bytes)
+                          .putFloat(coefficients.coefficient(i))
+                          .putInt(0));
+          invocation.launch(
+              kernel, to.length(), QUAD_ELEMENTS_PER_BLOCK, table, operands.size(), argument, to);
+        });
   }
 
   @Override
   public void sum(List<Tensor> addends, SumCoefficients coefficients, Tensor out) {
-    elementwise(
-        addends,
-        out,
-        (invocation, deviceTensorDescriptors, to) ->
-            invocation.launch(
-                "sumDense",
-                to.length(),
-                QUAD_ELEMENTS_PER_BLOCK,
-                uploadAddends(invocation, deviceTensorDescriptors, coefficients),
-                deviceTensorDescriptors.size(),
-                coefficients.divisor(),
-                to));
+    combine("sumDense", addends, coefficients, coefficients.divisor(), out);
   }
 
   @Override
   public void accumulate(Tensor gradient, MomentumUpdate update, @Nullable Tensor u, Tensor v) {
-    runIfNotEmpty(
+    workspace.runIfNotEmpty(
         v,
         invocation ->
             invocation.launch(
@@ -242,7 +187,7 @@ final class CudaKernels implements Kernels {
       float decay,
       float keep,
       Tensor change) {
-    runIfNotEmpty(
+    workspace.runIfNotEmpty(
         own,
         invocation ->
             invocation.launch(
@@ -260,19 +205,7 @@ final class CudaKernels implements Kernels {
 
   @Override
   public void maxOrMin(List<Tensor> inputs, boolean largest, Tensor out) {
-    SumCoefficients unused = SumCoefficients.sum(inputs.size(), 1);
-    elementwise(
-        inputs,
-        out,
-        (invocation, deviceTensorDescriptors, to) ->
-            invocation.launch(
-                "extreme",
-                to.length(),
-                QUAD_ELEMENTS_PER_BLOCK,
-                uploadAddends(invocation, deviceTensorDescriptors, unused),
-                deviceTensorDescriptors.size(),
-                largest,
-                to));
+    combine("extreme", inputs, SumCoefficients.sum(inputs.size(), 1), largest, out);
   }
 
   /**
@@ -302,26 +235,20 @@ final class CudaKernels implements Kernels {
     elementwise(
         List.of(from),
         to,
-        (invocation, deviceTensorDescriptors, target) -> {
-          DeviceTensorDescriptor source = deviceTensorDescriptors.get(0);
+        (invocation, operands, target) -> {
+          DeviceTensorDescriptor source = operands.get(0);
           if (source.segments() > 1 || target.segments() > 1 || source.type() != target.type()) {
             invocation.launch("convert", target.length(), QUAD_ELEMENTS_PER_BLOCK, source, target);
           } else if (source.address() != target.address()) {
-            invocation
-                .staging()
-                .copy(source.address(), target.address(), target.length() * target.type().bytes());
+            invocation.staging.copy(
+                source.address(), target.address(), target.length() * target.type().bytes());
           }
         });
   }
 
   @Override
-  public void clear(Tensor x) {
-    sumSparse(List.of(), SumCoefficients.sum(0, 1), x);
-  }
-
-  @Override
   public void saturate(Tensor x, float limit) {
-    runIfNotEmpty(
+    workspace.runIfNotEmpty(
         x,
         invocation ->
             invocation.launch(
@@ -333,93 +260,36 @@ final class CudaKernels implements Kernels {
   }
 
   @Override
-  public void gather(Tensor range, StridedPartition partition, Tensor share) {
-    runIfNotEmpty(
-        share,
+  public void gather(Tensor range, StridedPartition partition, Tensor slice) {
+    moveStripes(range, partition, true, slice);
+  }
+
+  @Override
+  public void scatter(Tensor slice, StridedPartition partition, Tensor range) {
+    moveStripes(range, partition, false, slice);
+  }
+
+  private void moveStripes(
+      Tensor range, StridedPartition partition, boolean gathers, Tensor slice) {
+    workspace.runIfNotEmpty(
+        slice,
         invocation ->
-            moveStripes(
-                invocation, invocation.input(range), partition, true, invocation.output(share)));
-  }
-
-  @Override
-  public void scatter(Tensor share, StridedPartition partition, Tensor range) {
-    runIfNotEmpty(
-        share,
-        invocation ->
-            moveStripes(
-                invocation,
-                invocation.inputOutput(range),
-                partition,
-                false,
-                invocation.input(share)));
-  }
-
-  private static void moveStripes(
-      KernelInvocation invocation,
-      DeviceTensorDescriptor range,
-      StridedPartition partition,
-      boolean gathers,
-      DeviceTensorDescriptor share) {
-    invocation.launch(
-        "moveStripes",
-        share.length(),
-        QUAD_ELEMENTS_PER_BLOCK,
-        range,
-        partition.width(),
-        partition.sliceCount(),
-        partition.sliceIndex(),
-        gathers,
-        share);
-  }
-
-  @Override
-  public void quantize(
-      Tensor x,
-      float scale,
-      @Nullable Tensor residual,
-      Quantizer quantizer,
-      long seed,
-      FrameSlice out) {
-    quantization.quantize(x, scale, residual, quantizer, seed, out);
-  }
-
-  @Override
-  public void sumQuantized(
-      List<FrameSlice> addends, Quantizer quantizer, SumCoefficients coefficients, Tensor out) {
-    quantization.sum(addends, quantizer, coefficients, out);
-  }
-
-  @Override
-  public void encodeDelta(Tensor x, @Nullable Tensor base, DeltaFormat code, FrameSlice out) {
-    quantization.encodeDelta(x, base, code, out);
-  }
-
-  @Override
-  public void decodeDelta(FrameSlice encoded, DeltaFormat code, boolean adds, Tensor out) {
-    quantization.decodeDelta(encoded, code, adds, out);
+            invocation.launch(
+                "moveStripes",
+                slice.length(),
+                QUAD_ELEMENTS_PER_BLOCK,
+                gathers ? invocation.input(range) : invocation.inputOutput(range),
+                partition.width(),
+                partition.sliceCount(),
+                partition.sliceIndex(),
+                gathers,
+                gathers ? invocation.output(slice) : invocation.input(slice)));
   }
 
   /** The encoded bytes are on the host, so checking them there avoids a transfer. */
   @Override
   public boolean isFinite(FrameSlice encoded, Quantizer quantizer, long length) {
     return workspace.hostKernels.isFinite(encoded, quantizer, length);
-  }
-
-  @Override
-  public void multiply(MatrixView m, float[] right, float[] left) {
-    runIfNotEmpty(m.elements(), invocation -> products.multiply(invocation, m, right, left));
-  }
-
-  @Override
-  public void multiplyTransposed(MatrixView m, float[] left, float[] right) {
-    runIfNotEmpty(
-        m.elements(), invocation -> products.multiplyTransposed(invocation, m, left, right));
-  }
-
-  @Override
-  public void outerProduct(float[] left, float[] right, boolean subtract, MatrixView m) {
-    runIfNotEmpty(
-        m.elements(), invocation -> products.outerProduct(invocation, left, right, subtract, m));
   }
 
   @Override

@@ -3,6 +3,7 @@ package io.gradwire.cuda.internal;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.FrameSlice;
 import io.gradwire.compress.internal.kernel.DeltaFormat;
+import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Quantizer;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import java.util.List;
@@ -14,35 +15,31 @@ import org.jspecify.annotations.Nullable;
  * quantization blocks, which bounds the scratch memory.
  */
 @SuppressWarnings("EnumOrdinal") // The self-test at first use would detect a reordered enum.
-final class CudaQuantizationKernels {
+interface CudaQuantizationKernels extends Kernels {
   /** The approximate maximum number of elements in a chunk, over all addends of a sum. */
-  private static final int MAX_CHUNK_ELEMENTS = 1 << 24;
+  int MAX_CHUNK_ELEMENTS = 1 << 24;
 
-  private static final int ELEMENTS_PER_BLOCK = 8 * PtxModules.THREADS_PER_BLOCK;
-  private static final int LANES = 32;
+  int ELEMENTS_PER_BLOCK = 8 * PtxModules.THREADS_PER_BLOCK;
 
   /**
    * The kernels access eight elements at a time, so the last access can go past the end of the
    * encoded bytes.
    */
-  private static final int PADDING = 16;
+  int PADDING = 16;
 
-  private final CudaWorkspace workspace;
+  CudaWorkspace workspace();
 
-  private interface ChunkTask {
+  /** The pass over one chunk. */
+  interface ChunkTask {
     void run(KernelInvocation invocation, long start, long length);
-  }
-
-  CudaQuantizationKernels(CudaWorkspace workspace) {
-    this.workspace = workspace;
   }
 
   private void forEachChunk(long length, int addendCount, int block, ChunkTask work) {
     long chunkLength = Math.max(1L, MAX_CHUNK_ELEMENTS / Math.max(1, addendCount) / block) * block;
     for (long at = 0; at < length; at += chunkLength) {
       long start = at;
-      workspace.run(
-          invocation -> work.run(invocation, start, Math.min(chunkLength, length - start)));
+      workspace()
+          .run(invocation -> work.run(invocation, start, Math.min(chunkLength, length - start)));
     }
   }
 
@@ -55,32 +52,29 @@ final class CudaQuantizationKernels {
    * up to a power of two, and at most a warp.
    */
   private static int lanesFor(int block) {
-    return Math.min(LANES, Integer.highestOneBit(2 * (block / 8) - 1));
+    return Math.min(PtxModules.LANES, Integer.highestOneBit(2 * (block / 8) - 1));
   }
 
   private static void download(
       KernelInvocation invocation, long encoded, long size, FrameSlice to, long offset) {
-    invocation
-        .staging()
-        .download(
-            encoded,
-            size,
-            1,
-            (bytes, first, count) -> to.frame().write(to.offset() + offset + first, bytes));
+    invocation.staging.download(
+        encoded,
+        size,
+        1,
+        (bytes, first, count) -> to.frame().write(to.offset() + offset + first, bytes));
   }
 
   private static void upload(
       KernelInvocation invocation, FrameSlice from, long offset, long size, long encoded) {
-    invocation
-        .staging()
-        .upload(
-            encoded,
-            size,
-            1,
-            (bytes, first, count) -> from.frame().read(from.offset() + offset + first, bytes));
+    invocation.staging.upload(
+        encoded,
+        size,
+        1,
+        (bytes, first, count) -> from.frame().read(from.offset() + offset + first, bytes));
   }
 
-  void encodeDelta(Tensor x, @Nullable Tensor base, DeltaFormat code, FrameSlice out) {
+  @Override
+  default void encodeDelta(Tensor x, @Nullable Tensor base, DeltaFormat code, FrameSlice out) {
     int lanes = lanesFor(code.block());
     forEachChunk(
         x.length(),
@@ -106,7 +100,8 @@ final class CudaQuantizationKernels {
         });
   }
 
-  void decodeDelta(FrameSlice from, DeltaFormat code, boolean accumulate, Tensor out) {
+  @Override
+  default void decodeDelta(FrameSlice from, DeltaFormat code, boolean accumulate, Tensor out) {
     forEachChunk(
         out.length(),
         1,
@@ -129,7 +124,8 @@ final class CudaQuantizationKernels {
         });
   }
 
-  void quantize(
+  @Override
+  default void quantize(
       Tensor x,
       float scale,
       @Nullable Tensor residual,
@@ -180,7 +176,8 @@ final class CudaQuantizationKernels {
         });
   }
 
-  void sum(
+  @Override
+  default void sumQuantized(
       List<FrameSlice> addends, Quantizer quantizer, SumCoefficients sumCoefficients, Tensor out) {
     List<Float> coefficients =
         IntStream.range(0, addends.size()).mapToObj(sumCoefficients::coefficient).toList();

@@ -24,10 +24,14 @@ final class CudaWorkspace implements AutoCloseable {
 
   final CudaDevice cudaDevice;
   final Kernels hostKernels;
-  final PinnedStaging staging;
+  final PinnedStagingBuffers staging;
   final KernelLauncher launcher;
-  final ScratchPool pool;
+  final DeviceScratchPool pool;
   final CublasHandle cublas;
+
+  /** The last top-k result, whose indexes are in the retained scratch memory. */
+  CudaSparseKernels.@Nullable DeviceSelection lastSelection;
+
   private final Set<DeviceHeap.Block> allocated = Collections.newSetFromMap(new WeakHashMap<>());
   private DeviceHeap.@Nullable Block retainedScratch;
   private volatile @Nullable Throwable failure;
@@ -38,10 +42,10 @@ final class CudaWorkspace implements AutoCloseable {
     this.hostKernels = hostKernels;
     try (CudaDevice.ContextScope scope = cudaDevice.pushContext()) {
       PtxModules ptxModules = cudaDevice.ptxModules();
-      staging = new PinnedStaging(cudaDevice, deadline);
+      staging = new PinnedStagingBuffers(cudaDevice, deadline);
       launcher = new KernelLauncher(ptxModules, staging.stream);
     }
-    pool = new ScratchPool(cudaDevice.heap, maxIdleBytes);
+    pool = new DeviceScratchPool(cudaDevice.heap, maxIdleBytes);
     cublas = new CublasHandle(staging.stream);
   }
 
@@ -72,6 +76,12 @@ final class CudaWorkspace implements AutoCloseable {
     if (retainedScratch != null) {
       pool.release(retainedScratch);
       retainedScratch = null;
+    }
+  }
+
+  void runIfNotEmpty(Tensor tensor, Consumer<KernelInvocation> work) {
+    if (tensor.length() > 0) {
+      run(work);
     }
   }
 

@@ -1,5 +1,7 @@
 package io.gradwire.cuda.internal;
 
+import static io.gradwire.cuda.internal.CudaDriver.check;
+
 import java.lang.ref.PhantomReference;
 import java.lang.ref.Reference;
 import java.lang.ref.ReferenceQueue;
@@ -80,7 +82,7 @@ final class DeviceHeap {
     if (code == CUresult.CUDA_ERROR_OUT_OF_MEMORY) {
       throw outOfMemory(bytes);
     }
-    CudaDriver.check("cuMemAlloc", code);
+    check("cuMemAlloc", code);
     return new Block(pointer, bytes);
   }
 
@@ -121,14 +123,14 @@ final class DeviceHeap {
 
   private void release(BlockReference reference) {
     if (!abandoned && liveBlocks.remove(reference)) {
-      CudaDriver.check("cuMemFree", () -> JCudaDriver.cuMemFree(reference.pointer));
+      check("cuMemFree", () -> JCudaDriver.cuMemFree(reference.pointer));
     }
   }
 
   private IllegalStateException outOfMemory(long bytes) {
     long[] free = new long[1];
     long[] total = new long[1];
-    CudaDriver.check("cuMemGetInfo", () -> JCudaDriver.cuMemGetInfo(free, total));
+    check("cuMemGetInfo", () -> JCudaDriver.cuMemGetInfo(free, total));
     long held = liveBlocks.stream().mapToLong(reference -> reference.bytes).sum();
     return new IllegalStateException(
         String.format(

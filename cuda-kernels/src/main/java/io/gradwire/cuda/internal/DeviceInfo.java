@@ -1,5 +1,6 @@
 package io.gradwire.cuda.internal;
 
+import static io.gradwire.cuda.internal.CudaDriver.check;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.util.Locale;
@@ -16,12 +17,11 @@ record DeviceInfo(
     CUdevice handle, String name, int capability, int multiprocessors, long totalBytes) {
   static DeviceInfo of(int device) {
     CUdevice handle = new CUdevice();
-    CudaDriver.check("cuDeviceGet", () -> JCudaDriver.cuDeviceGet(handle, device));
+    check("cuDeviceGet", () -> JCudaDriver.cuDeviceGet(handle, device));
     byte[] name = new byte[256];
-    CudaDriver.check(
-        "cuDeviceGetName", () -> JCudaDriver.cuDeviceGetName(name, name.length - 1, handle));
+    check("cuDeviceGetName", () -> JCudaDriver.cuDeviceGetName(name, name.length - 1, handle));
     long[] totalBytes = new long[1];
-    CudaDriver.check("cuDeviceTotalMem", () -> JCudaDriver.cuDeviceTotalMem(totalBytes, handle));
+    check("cuDeviceTotalMem", () -> JCudaDriver.cuDeviceTotalMem(totalBytes, handle));
     String padded = new String(name, UTF_8);
     return new DeviceInfo(
         handle,
@@ -34,8 +34,7 @@ record DeviceInfo(
 
   private static int attribute(CUdevice handle, int attribute) {
     int[] value = new int[1];
-    CudaDriver.check(
-        "cuDeviceGetAttribute", () -> JCudaDriver.cuDeviceGetAttribute(value, attribute, handle));
+    check("cuDeviceGetAttribute", () -> JCudaDriver.cuDeviceGetAttribute(value, attribute, handle));
     return value[0];
   }
 

@@ -3,7 +3,7 @@ package io.gradwire.cuda.internal;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import io.gradwire.compress.internal.tensor.TensorExtent;
+import io.gradwire.compress.internal.tensor.TensorMemoryExtent;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.HashSet;
@@ -21,8 +21,8 @@ import org.jspecify.annotations.Nullable;
 final class KernelInvocation implements AutoCloseable {
   private static final int SEGMENT_BYTES = 2 * Long.BYTES;
 
+  final PinnedStagingBuffers staging;
   private final CudaWorkspace workspace;
-  private final PinnedStaging staging;
   private final List<DeviceHeap.Block> scratch = new ArrayList<>();
   private final List<Runnable> copiesBack = new ArrayList<>();
 
@@ -36,10 +36,6 @@ final class KernelInvocation implements AutoCloseable {
   KernelInvocation(CudaWorkspace workspace) {
     this.workspace = workspace;
     staging = workspace.staging;
-  }
-
-  PinnedStaging staging() {
-    return staging;
   }
 
   /** See {@link KernelLauncher#launch}. */
@@ -103,7 +99,7 @@ final class KernelInvocation implements AutoCloseable {
     operands.add(tensor);
     List<Segment> segments = new ArrayList<>();
     Set<CUstream> streams = new HashSet<>();
-    for (TensorExtent extent : SegmentedTensor.cast(tensor).extents()) {
+    for (TensorMemoryExtent extent : SegmentedTensor.cast(tensor).extents()) {
       long address;
       if (extent.buffer() instanceof CudaBuffer buffer
           && buffer.device() == workspace.cudaDevice.index) {

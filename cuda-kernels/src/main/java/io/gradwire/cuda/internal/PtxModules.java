@@ -1,5 +1,6 @@
 package io.gradwire.cuda.internal;
 
+import static io.gradwire.cuda.internal.CudaDriver.check;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 
@@ -28,6 +29,9 @@ final class PtxModules {
   /** Must equal THREADS in grid.cuh. */
   static final int THREADS_PER_BLOCK = 256;
 
+  static final int LANES = 32;
+  static final int WARPS_PER_BLOCK = THREADS_PER_BLOCK / LANES;
+
   private static final Pattern ENTRY = Pattern.compile("\\.entry (\\w+)\\(([^)]*)\\)");
   private static final Pattern PARAMETER =
       Pattern.compile("\\.param (?:\\.align \\d+ )?\\.(\\w+) \\w+(\\[\\d+])?");
@@ -39,7 +43,7 @@ final class PtxModules {
    *     b8[24]}
    * @param residentBlocks how many thread blocks the device can run at once
    */
-  record KernelEntry(String name, CUfunction handle, List<String> parameters, int residentBlocks) {}
+  record KernelEntry(CUfunction handle, List<String> parameters, int residentBlocks) {}
 
   private final Map<String, KernelEntry> entries = new HashMap<>();
 
@@ -48,7 +52,7 @@ final class PtxModules {
       String ptx = readResource(name + ".ptx");
       CUmodule module = new CUmodule();
       byte[] image = (ptx + '\0').getBytes(UTF_8);
-      CudaDriver.check(
+      check(
           "cuModuleLoadData of " + name + ".ptx",
           () -> JCudaDriver.cuModuleLoadData(module, image));
       parseSignatures(ptx)
@@ -58,11 +62,11 @@ final class PtxModules {
 
   private void add(CUmodule module, String name, List<String> parameters, int multiprocessors) {
     CUfunction handle = new CUfunction();
-    CudaDriver.check(
+    check(
         "cuModuleGetFunction of " + name,
         () -> JCudaDriver.cuModuleGetFunction(handle, module, name));
     int[] blocksPerMultiprocessor = new int[1];
-    CudaDriver.check(
+    check(
         "cuOccupancyMaxActiveBlocksPerMultiprocessor",
         () ->
             JCudaDriver.cuOccupancyMaxActiveBlocksPerMultiprocessor(
@@ -70,7 +74,7 @@ final class PtxModules {
     entries.put(
         name,
         new KernelEntry(
-            name, handle, parameters, Math.max(1, blocksPerMultiprocessor[0]) * multiprocessors));
+            handle, parameters, Math.max(1, blocksPerMultiprocessor[0]) * multiprocessors));
   }
 
   /** Returns the parameter types of each kernel, by name. */

@@ -82,7 +82,7 @@ class CudaKernelsTest {
     StandIn.setProcessors(processors);
     CudaDevice cudaDevice = new CudaDevice(0);
     StandIn.setProcessors(3);
-    return new CudaKernels(new CudaWorkspace(cudaDevice, host, PinnedStaging.DEADLINE, 0));
+    return new CudaKernels(new CudaWorkspace(cudaDevice, host, PinnedStagingBuffers.DEADLINE, 0));
   }
 
   /** Only on a large GPU does one thread of the top-k scan handle several parts. */

@@ -36,11 +36,7 @@ public final class AtomicFile {
   private static final Logger LOG = LoggerFactory.getLogger(AtomicFile.class);
   private static final Pattern URL_SCHEME = Pattern.compile("[a-z][a-z0-9]+:");
 
-  private final Path file;
-
-  AtomicFile(Path file) {
-    this.file = file;
-  }
+  private AtomicFile() {}
 
   /**
    * Rejects a path made from a URL such as {@code hdfs://host/job}. Java would treat it as a folder
@@ -59,11 +55,11 @@ public final class AtomicFile {
     }
   }
 
-  void replace(CheckpointWriter writer, Runnable beforeCommit) {
+  static void replace(Path file, CheckpointWriter writer, Runnable beforeCommit) {
     requireNoUrl(file);
     Path folder = file.toAbsolutePath().getParent();
     if (folder == null || Files.isDirectory(file)) {
-      throw failure("it is a folder; name a file", new IOException(file + " is a folder"));
+      throw failure(file, "it is a folder; name a file", new IOException(file + " is a folder"));
     }
     String prefix = "." + file.getFileName() + ".";
     Path temporary =
@@ -79,13 +75,15 @@ public final class AtomicFile {
         for (Path other : others) {
           Files.deleteIfExists(other);
         }
-        commit(temporary);
+        commit(temporary, file);
       } finally {
         discard(temporary);
       }
     } catch (IOException e) {
       throw failure(
-          describeFailure(e) + "; check that its folder is writable and that the disk has room", e);
+          file,
+          describeFailure(e) + "; check that its folder is writable and that the disk has room",
+          e);
     }
     syncFolder(folder);
   }
@@ -142,12 +140,14 @@ public final class AtomicFile {
     return found;
   }
 
-  private void commit(Path temporary) throws IOException {
+  private static void commit(Path temporary, Path file) throws IOException {
     try {
       Files.move(temporary, file, StandardCopyOption.ATOMIC_MOVE);
     } catch (NoSuchFileException e) {
       throw failure(
-          "another writer is saving to the same file; give each running worker its own file", e);
+          file,
+          "another writer is saving to the same file; give each running worker its own file",
+          e);
     }
   }
 
@@ -186,7 +186,7 @@ public final class AtomicFile {
     }
   }
 
-  private UncheckedIOException failure(String problem, IOException cause) {
+  private static UncheckedIOException failure(Path file, String problem, IOException cause) {
     return new UncheckedIOException(file + ": cannot save the checkpoint: " + problem, cause);
   }
 }

@@ -27,14 +27,11 @@ import java.util.Set;
 public final class CheckpointEntryReader implements AutoCloseable {
   private static final String REMEDY = "; restore it into the same setup that saved it";
 
-  private final CheckpointInput input;
+  private final CheckpointByteSource input;
   private final Map<String, CheckpointIndex.Entry> entries;
 
-  private CheckpointEntryReader(CheckpointInput input, String kind) {
-    this(input, CheckpointIndex.read(input, kind));
-  }
-
-  private CheckpointEntryReader(CheckpointInput input, Map<String, CheckpointIndex.Entry> entries) {
+  private CheckpointEntryReader(
+      CheckpointByteSource input, Map<String, CheckpointIndex.Entry> entries) {
     this.input = input;
     this.entries = entries;
   }
@@ -47,9 +44,9 @@ public final class CheckpointEntryReader implements AutoCloseable {
    * @throws UncheckedIOException if the file is missing or unreadable
    */
   public static CheckpointEntryReader open(Path file, String kind) {
-    CheckpointInput input = CheckpointInput.open(file);
+    CheckpointByteSource input = CheckpointByteSource.open(file);
     try {
-      return new CheckpointEntryReader(input, kind);
+      return new CheckpointEntryReader(input, CheckpointIndex.read(input, kind));
     } catch (RuntimeException | Error e) {
       input.close();
       throw e;
@@ -63,7 +60,8 @@ public final class CheckpointEntryReader implements AutoCloseable {
    * @param displayName replaces the file name in error messages
    */
   public static CheckpointEntryReader of(Frame bytes, String kind, String displayName) {
-    return new CheckpointEntryReader(CheckpointInput.of(bytes, displayName), kind);
+    CheckpointByteSource input = CheckpointByteSource.of(bytes, displayName);
+    return new CheckpointEntryReader(input, CheckpointIndex.read(input, kind));
   }
 
   /**
@@ -126,13 +124,7 @@ public final class CheckpointEntryReader implements AutoCloseable {
     long saved = entry(name, CheckpointEntryType.of(type)).bytes() / type.bytes();
     if (saved != length) {
       throw error(
-          String.format(
-              Locale.ROOT,
-              "the entry \"%s\" has %d elements where %d are needed%s",
-              name,
-              saved,
-              length,
-              REMEDY));
+          "the entry \"%s\" has %d elements where %d are needed%s", name, saved, length, REMEDY);
     }
   }
 
@@ -191,17 +183,12 @@ public final class CheckpointEntryReader implements AutoCloseable {
   private CheckpointIndex.Entry entry(String name, CheckpointEntryType type) {
     CheckpointIndex.Entry entry = entries.get(name);
     if (entry == null) {
-      throw error(String.format(Locale.ROOT, "the checkpoint has no entry \"%s\"%s", name, REMEDY));
+      throw error("the checkpoint has no entry \"%s\"%s", name, REMEDY);
     }
     if (entry.type() != type) {
       throw error(
-          String.format(
-              Locale.ROOT,
-              "the entry \"%s\" holds %s, not %s%s",
-              name,
-              entry.type().description,
-              type.description,
-              REMEDY));
+          "the entry \"%s\" holds %s, not %s%s",
+          name, entry.type().description, type.description, REMEDY);
     }
     return entry;
   }

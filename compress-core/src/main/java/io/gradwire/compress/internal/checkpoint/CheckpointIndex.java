@@ -20,16 +20,16 @@ final class CheckpointIndex {
   /** The type and byte range of an entry's value. */
   record Entry(CheckpointEntryType type, long position, long bytes) {}
 
-  private final CheckpointInput input;
+  private final CheckpointByteSource input;
   private final long end;
   private long position = CheckpointFormat.HEADER_BYTES;
 
-  private CheckpointIndex(CheckpointInput input) {
+  private CheckpointIndex(CheckpointByteSource input) {
     this.input = input;
     end = input.size() - CheckpointFormat.DIGEST_BYTES;
   }
 
-  static Map<String, Entry> read(CheckpointInput input, String kind) {
+  static Map<String, Entry> read(CheckpointByteSource input, String kind) {
     CheckpointIndex index = new CheckpointIndex(input);
     int count = index.checkHeader();
     index.checkDigest();
@@ -77,11 +77,7 @@ final class CheckpointIndex {
     long stated = header.position(CheckpointFormat.VERSION_END).getLong();
     if (stated != size) {
       throw input.damagedError(
-          String.format(
-              Locale.ROOT,
-              "it has %d bytes and should have %s",
-              size,
-              Long.toUnsignedString(stated)));
+          "it has %d bytes and should have %s", size, Long.toUnsignedString(stated));
     }
     return header.getInt();
   }
@@ -108,8 +104,7 @@ final class CheckpointIndex {
     for (int i = 0; i < count; i++) {
       String name = readName();
       if (entries.put(name, readEntry(name)) != null) {
-        throw input.damagedError(
-            String.format(Locale.ROOT, "the entry \"%.200s\" is there twice", name));
+        throw input.damagedError("the entry \"%.200s\" is there twice", name);
       }
     }
     if (position != end) {
@@ -123,8 +118,7 @@ final class CheckpointIndex {
     CheckpointEntryType type = CheckpointEntryType.withCode(head.get()).orElse(null);
     long bytes = head.getLong();
     if (type == null || !type.allowsSize(bytes)) {
-      throw input.damagedError(
-          String.format(Locale.ROOT, "the entry \"%.200s\" has an impossible type or size", name));
+      throw input.damagedError("the entry \"%.200s\" has an impossible type or size", name);
     }
     return new Entry(type, skip(bytes), bytes);
   }
@@ -146,7 +140,7 @@ final class CheckpointIndex {
     return position - bytes;
   }
 
-  static String decode(CheckpointInput input, ByteBuffer utf8) {
+  static String decode(CheckpointByteSource input, ByteBuffer utf8) {
     try {
       return UTF_8.newDecoder().decode(utf8).toString();
     } catch (CharacterCodingException e) {

@@ -103,17 +103,13 @@ public final class CheckpointWriter {
     long bytes = entry.bytes + encodeName(name).length + CheckpointFormat.TYPE_AND_LENGTH_BYTES;
     if (entries.containsKey(name)) {
       throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "the checkpoint already has an entry \"%s\"; give each its own name",
-              name));
+          "the checkpoint already has an entry \"" + name + "\"; give each its own name");
     }
     if (entries.size() == CheckpointFormat.MAX_ENTRIES) {
       throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "a checkpoint holds at most %d entries; join small ones",
-              CheckpointFormat.MAX_ENTRIES));
+          "a checkpoint holds at most "
+              + CheckpointFormat.MAX_ENTRIES
+              + " entries; join small ones");
     }
     if (!entry.type.allowsSize(entry.bytes)) {
       throw new IllegalArgumentException(
@@ -162,7 +158,7 @@ public final class CheckpointWriter {
    * @throws UncheckedIOException if the file could not be replaced
    */
   public void save(Path file, Runnable beforeCommit) {
-    new AtomicFile(requireNonNull(file, "file")).replace(this, beforeCommit);
+    AtomicFile.replace(requireNonNull(file, "file"), this, beforeCommit);
   }
 
   /** Writes the same bytes as a file would have. */

@@ -36,7 +36,7 @@ public final class CorruptAddendException extends RuntimeException {
 
   /** Returns the same error with another frame index. */
   public CorruptAddendException withIndex(int index) {
-    return new CorruptAddendException(index, (CorruptFrameException) requireNonNull(getCause()));
+    return new CorruptAddendException(index, frameError());
   }
 
   /** The underlying error, for a caller that passed a single frame. */

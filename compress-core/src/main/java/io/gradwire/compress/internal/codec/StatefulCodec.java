@@ -66,7 +66,7 @@ public abstract class StatefulCodec implements Compressor, CodecState {
   private final CodecSpec spec;
   private final List<CodecState> states = new ArrayList<>();
   private @Nullable Attempt attempt;
-  private @Nullable FrameAssembler assembler;
+  private @Nullable ChunkedFramePacker packer;
   private boolean closed;
 
   protected StatefulCodec(CodecSpec spec, Layout layout, KernelChoice choice) {
@@ -167,12 +167,12 @@ public abstract class StatefulCodec implements Compressor, CodecState {
   /** Like {@link #compress(Tensor)}, for a member of a group; see {@link StepParams}. */
   public Frame compress(Tensor tensor, long step, float scale, int members) {
     checkTensor(tensor);
-    return assembler().encode(tensor, new StepParams(step, scale, members, 0));
+    return packer().encode(tensor, new StepParams(step, scale, members, 0));
   }
 
   /** The maximum size of any rank's frame in that step. */
   public long maxFrameBytes(long step) {
-    return FrameAssembler.maxBytes(chunks, step);
+    return ChunkedFramePacker.maxBytes(chunks, step);
   }
 
   @Override
@@ -192,15 +192,15 @@ public abstract class StatefulCodec implements Compressor, CodecState {
    */
   public void decodeAndSum(List<? extends Frame> frames, SumCoefficients coefficients, Tensor out) {
     checkOutput(out);
-    assembler().decodeAndSum(frames, coefficients, out);
+    packer().decodeAndSum(frames, coefficients, out);
   }
 
-  private FrameAssembler assembler() {
+  private ChunkedFramePacker packer() {
     spec.requireCompressor();
-    if (assembler == null) {
-      assembler = new FrameAssembler(this, FrameHeader.fingerprint(spec.text(), layout));
+    if (packer == null) {
+      packer = new ChunkedFramePacker(this, FrameHeader.fingerprint(spec.text(), layout));
     }
-    return assembler;
+    return packer;
   }
 
   /**
@@ -314,7 +314,7 @@ public abstract class StatefulCodec implements Compressor, CodecState {
     closed = true;
     chunks.clear();
     attempt = null;
-    assembler = null;
+    packer = null;
     feedback.reset();
     kernels.close();
   }

@@ -1,7 +1,8 @@
 package io.gradwire.compress.internal.kernel;
 
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.frame.FrameSlice;
+import io.gradwire.compress.internal.kernel.CpuTileRunner.Scratch;
+import io.gradwire.compress.internal.kernel.CpuTileRunner.TileStep;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.compress.internal.tensor.TensorByteStream;
 import io.gradwire.compress.internal.tensor.TensorTile;
@@ -10,11 +11,8 @@ import java.util.List;
 import java.util.zip.CRC32C;
 import org.jspecify.annotations.Nullable;
 
-/**
- * The kernels on the CPU. Each one splits its tensor into one slice per thread, and each slice into
- * tiles for the inner {@link KernelLoops}.
- */
-final class CpuKernels implements Kernels {
+/** The kernels on the CPU. Those that only some codecs need come from its interfaces. */
+final class CpuKernels implements CpuQuantizationKernels, CpuMatrixKernels, CpuRebaseKernel {
 
   /**
    * The update and the top-k search alternate after this many elements. The search reads no new
@@ -26,62 +24,17 @@ final class CpuKernels implements Kernels {
   private static final int MIN_ENTRIES_PER_THREAD = 1 << 13;
 
   private final KernelLoops loops;
-  private final KernelThreadPool pool;
-  private final CpuMatrixKernels matrixKernels;
-  private final CpuQuantizationKernels quantizationKernels;
-  private final CpuLocalUpdateKernels localUpdateKernels;
-  private final Scratch[] scratches;
+  private final CpuTileRunner runner;
   private final TopKSelector merged = new TopKSelector();
-
-  /** One thread's buffers. */
-  private static final class Scratch {
-    final TensorTile input = new TensorTile();
-    final TensorTile velocity = new TensorTile();
-    final TensorTile output = new TensorTile();
-    final float[] sum = new float[TensorTile.SIZE];
-    final TopKSelector top = new TopKSelector();
-    int maxKey;
-  }
-
-  private interface SliceTask {
-    void run(Scratch scratch, long from, long to);
-  }
-
-  private interface TileStep {
-    void run(Scratch scratch, long at, int count);
-  }
 
   CpuKernels(KernelLoops loops, KernelThreadPool pool) {
     this.loops = loops;
-    this.pool = pool;
-    matrixKernels = new CpuMatrixKernels(loops, pool);
-    quantizationKernels = new CpuQuantizationKernels(loops, pool);
-    localUpdateKernels = new CpuLocalUpdateKernels(loops, pool);
-    scratches = new Scratch[pool.threads()];
-    Arrays.setAll(scratches, i -> new Scratch());
+    runner = new CpuTileRunner(loops, pool);
   }
 
-  /** Runs work on the slices of a range, and returns the number of slices. */
-  private int split(long length, SliceTask work) {
-    return pool.split(
-        length,
-        (slice, from, to) -> {
-          Scratch scratch = scratches[slice];
-          work.run(scratch, from, to);
-          scratch.input.release();
-          scratch.velocity.release();
-          scratch.output.release();
-        });
-  }
-
-  private static void forTilesIn(Scratch scratch, long from, long to, TileStep step) {
-    for (long at = from; at < to; at += TensorTile.SIZE) {
-      step.run(scratch, at, (int) Math.min(TensorTile.SIZE, to - at));
-    }
-  }
-
-  private void forEachTile(long length, TileStep step) {
-    split(length, (scratch, from, to) -> forTilesIn(scratch, from, to, step));
+  @Override
+  public CpuTileRunner runner() {
+    return runner;
   }
 
   @Override
@@ -91,22 +44,22 @@ final class CpuKernels implements Kernels {
 
   @Override
   public float maxMagnitude(Tensor x) {
-    for (Scratch scratch : scratches) {
+    for (Scratch scratch : runner.scratches) {
       scratch.maxKey = 0;
     }
-    forEachTile(
+    runner.forEachTile(
         x.length(),
         (s, at, n) -> {
           s.input.load(x, at, n);
           s.maxKey = Math.max(s.maxKey, loops.maxKey(s.input.array(), s.input.offset(), n));
         });
-    return maxOverSlices(scratches.length);
+    return maxOverSlices(runner.scratches.length);
   }
 
   private float maxOverSlices(int sliceCount) {
     int max = 0;
     for (int slice = 0; slice < sliceCount; slice++) {
-      max = Math.max(max, scratches[slice].maxKey);
+      max = Math.max(max, runner.scratches[slice].maxKey);
     }
     return Float.intBitsToFloat(max);
   }
@@ -114,7 +67,7 @@ final class CpuKernels implements Kernels {
   @Override
   public double sumOfSquares(Tensor x) {
     double[] blocks = new double[(int) (x.length() / SQUARE_BLOCK) + 1];
-    forEachTile(
+    runner.forEachTile(
         x.length(),
         (s, at, n) -> {
           x.read(at, s.sum, 0, n);
@@ -162,23 +115,37 @@ final class CpuKernels implements Kernels {
         floor,
         out,
         (s, at, n) -> {
-          s.input.load(gradient, at, n);
-          s.output.load(v, at, n);
-          if (u != null) {
-            s.velocity.load(u, at, n);
-          }
+          loadForUpdate(s, gradient, u, v, at, n);
           for (int i = 0; i < n; i += STRIP_LENGTH) {
-            accumulateStrip(s, update, u != null, i, Math.min(STRIP_LENGTH, n - i), at);
+            int count = Math.min(STRIP_LENGTH, n - i);
+            update(s, update, u != null, i, count);
+            loops.offer(s.output.array(), s.output.offset() + i, count, at + i, s.top);
           }
-          s.output.store(v, at, n);
-          if (u != null) {
-            s.velocity.store(u, at, n);
-          }
+          storeUpdated(s, u, v, at, n);
         });
   }
 
-  private void accumulateStrip(
-      Scratch s, MomentumUpdate update, boolean withMomentum, int from, int n, long tileAt) {
+  @Override
+  public void accumulate(Tensor gradient, MomentumUpdate update, @Nullable Tensor u, Tensor v) {
+    runner.forEachTile(
+        v.length(),
+        (s, at, n) -> {
+          loadForUpdate(s, gradient, u, v, at, n);
+          update(s, update, u != null, 0, n);
+          storeUpdated(s, u, v, at, n);
+        });
+  }
+
+  private static void loadForUpdate(
+      Scratch s, Tensor gradient, @Nullable Tensor u, Tensor v, long at, int n) {
+    s.input.load(gradient, at, n);
+    s.output.load(v, at, n);
+    if (u != null) {
+      s.velocity.load(u, at, n);
+    }
+  }
+
+  private void update(Scratch s, MomentumUpdate update, boolean withMomentum, int from, int n) {
     float[] g = s.input.array();
     float[] v = s.output.array();
     int gAt = s.input.offset() + from;
@@ -188,7 +155,13 @@ final class CpuKernels implements Kernels {
     } else {
       loops.addScaled(g, gAt, update.scale(), v, vAt, n);
     }
-    loops.offer(v, vAt, n, tileAt + from, s.top);
+  }
+
+  private static void storeUpdated(Scratch s, @Nullable Tensor u, Tensor v, long at, int n) {
+    s.output.store(v, at, n);
+    if (u != null) {
+      s.velocity.store(u, at, n);
+    }
   }
 
   @Override
@@ -210,15 +183,15 @@ final class CpuKernels implements Kernels {
    */
   private void search(Tensor v, int k, float floor, SparseVector out, TileStep step) {
     int sliceCount =
-        split(
+        runner.split(
             v.length(),
             (s, from, to) -> {
               s.top.reset(k, floor, to - from);
-              forTilesIn(s, from, to, step);
+              CpuTileRunner.forTilesIn(s, from, to, step);
               s.top.finish();
             });
     SparseVector best =
-        sliceCount == 1 ? scratches[0].top.finish() : merge(sliceCount, k, v.length());
+        sliceCount == 1 ? runner.scratches[0].top.finish() : merge(sliceCount, k, v.length());
     out.reset(k);
     for (int i = 0; i < best.size(); i++) {
       out.add(best.index(i), best.value(i));
@@ -228,7 +201,7 @@ final class CpuKernels implements Kernels {
   private SparseVector merge(int sliceCount, int k, long length) {
     merged.reset(k, 0, length);
     for (int slice = 0; slice < sliceCount; slice++) {
-      SparseVector found = scratches[slice].top.finish();
+      SparseVector found = runner.scratches[slice].top.finish();
       for (int i = 0; i < found.size(); i++) {
         merged.offer(found.index(i), found.value(i));
       }
@@ -238,15 +211,12 @@ final class CpuKernels implements Kernels {
 
   @Override
   public float subtractAndMask(SparseVector sent, Tensor v, @Nullable Tensor u) {
-    int sliceCount = Math.max(1, Math.min(scratches.length, sent.size() / MIN_ENTRIES_PER_THREAD));
-    pool.run(
-        sliceCount,
-        slice -> {
-          int from = (int) ((long) sent.size() * slice / sliceCount);
-          int to = (int) ((long) sent.size() * (slice + 1) / sliceCount);
-          scratches[slice].maxKey = subtractAndMask(sent, from, to, v, u);
-        });
-    return maxOverSlices(sliceCount);
+    return maxOverSlices(
+        runner.split(
+            sent.size(),
+            1,
+            sent.size() / MIN_ENTRIES_PER_THREAD,
+            (s, from, to) -> s.maxKey = subtractAndMask(sent, (int) from, (int) to, v, u)));
   }
 
   private static int subtractAndMask(
@@ -269,11 +239,11 @@ final class CpuKernels implements Kernels {
 
   @Override
   public void sumSparse(List<SparseVector> addends, SumCoefficients coefficients, Tensor out) {
-    split(
+    runner.split(
         out.length(),
         (scratch, from, to) -> {
           int[] next = addends.stream().mapToInt(addend -> addend.firstEntryFrom(from)).toArray();
-          forTilesIn(
+          CpuTileRunner.forTilesIn(
               scratch,
               from,
               to,
@@ -304,7 +274,7 @@ final class CpuKernels implements Kernels {
       sumPair(addends.get(0), addends.get(1), coefficients, out);
       return;
     }
-    forEachTile(
+    runner.forEachTile(
         out.length(),
         (s, at, n) -> {
           TensorTile addend = s.input;
@@ -321,7 +291,7 @@ final class CpuKernels implements Kernels {
 
   /** Sums two addends in one pass, where the general sum takes three. */
   private void sumPair(Tensor first, Tensor second, SumCoefficients coefficients, Tensor out) {
-    forEachTile(
+    runner.forEachTile(
         out.length(),
         (s, at, n) -> {
           TensorTile x = s.input;
@@ -343,25 +313,8 @@ final class CpuKernels implements Kernels {
   }
 
   @Override
-  public void accumulate(Tensor gradient, MomentumUpdate update, @Nullable Tensor u, Tensor v) {
-    localUpdateKernels.accumulate(gradient, update, u, v);
-  }
-
-  @Override
-  public void rebase(
-      Tensor own,
-      Tensor last,
-      Tensor shared,
-      @Nullable Tensor residual,
-      float decay,
-      float keep,
-      Tensor change) {
-    localUpdateKernels.rebase(own, last, shared, residual, decay, keep, change);
-  }
-
-  @Override
   public void maxOrMin(List<Tensor> addends, boolean largest, Tensor out) {
-    forEachTile(
+    runner.forEachTile(
         out.length(),
         (s, at, n) -> {
           addends.get(0).read(at, s.sum, 0, n);
@@ -380,55 +333,8 @@ final class CpuKernels implements Kernels {
   }
 
   @Override
-  public void quantize(
-      Tensor x,
-      float scale,
-      @Nullable Tensor residual,
-      Quantizer quantizer,
-      long seed,
-      FrameSlice out) {
-    quantizationKernels.quantize(x, scale, residual, quantizer, seed, out);
-  }
-
-  @Override
-  public void sumQuantized(
-      List<FrameSlice> addends, Quantizer quantizer, SumCoefficients coefficients, Tensor out) {
-    quantizationKernels.sum(addends, quantizer, coefficients, out);
-  }
-
-  @Override
-  public boolean isFinite(FrameSlice encoded, Quantizer quantizer, long length) {
-    return quantizationKernels.isFinite(encoded, quantizer, length);
-  }
-
-  @Override
-  public void encodeDelta(Tensor x, @Nullable Tensor base, DeltaFormat code, FrameSlice out) {
-    quantizationKernels.encodeDelta(x, base, code, out);
-  }
-
-  @Override
-  public void decodeDelta(FrameSlice encoded, DeltaFormat code, boolean adds, Tensor out) {
-    quantizationKernels.decodeDelta(encoded, code, adds, out);
-  }
-
-  @Override
-  public void multiply(MatrixView m, float[] right, float[] remaining) {
-    matrixKernels.multiply(m, right, remaining);
-  }
-
-  @Override
-  public void multiplyTransposed(MatrixView m, float[] remaining, float[] right) {
-    matrixKernels.multiplyTransposed(m, remaining, right);
-  }
-
-  @Override
-  public void outerProduct(float[] remaining, float[] right, boolean subtract, MatrixView m) {
-    matrixKernels.outerProduct(remaining, right, subtract, m);
-  }
-
-  @Override
   public void gather(Tensor range, StridedPartition partition, Tensor slice) {
-    forEachTile(
+    runner.forEachTile(
         slice.length(),
         (s, at, n) -> {
           s.output.openForWrite(slice, at, n);
@@ -443,7 +349,7 @@ final class CpuKernels implements Kernels {
 
   @Override
   public void scatter(Tensor slice, StridedPartition partition, Tensor range) {
-    forEachTile(
+    runner.forEachTile(
         slice.length(),
         (s, at, n) -> {
           s.input.load(slice, at, n);
@@ -458,7 +364,7 @@ final class CpuKernels implements Kernels {
   @Override
   public void saturate(Tensor x, float limit) {
     if (!(maxMagnitude(x) <= limit)) {
-      forEachTile(
+      runner.forEachTile(
           x.length(),
           (s, at, n) -> {
             x.read(at, s.sum, 0, n);
@@ -470,7 +376,7 @@ final class CpuKernels implements Kernels {
 
   @Override
   public void copy(Tensor from, Tensor to) {
-    forEachTile(
+    runner.forEachTile(
         to.length(),
         (s, at, n) -> {
           if (s.output.openForWrite(to, at, n)) {
@@ -483,12 +389,7 @@ final class CpuKernels implements Kernels {
   }
 
   @Override
-  public void clear(Tensor x) {
-    sumSparse(List.of(), SumCoefficients.sum(0, 1), x);
-  }
-
-  @Override
   public void close() {
-    pool.endThreads();
+    runner.pool.endThreads();
   }
 }

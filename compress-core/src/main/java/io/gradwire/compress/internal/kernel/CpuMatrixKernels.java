@@ -9,43 +9,20 @@ import java.util.Arrays;
  * divide the output elements among them and never split a sum, so the thread count does not change
  * the result.
  */
-final class CpuMatrixKernels {
+interface CpuMatrixKernels extends Kernels {
   /** Fewer multiplications than this are not worth waking a thread for. */
-  private static final int MIN_WORK_PER_THREAD = 1 << 19;
+  int MIN_WORK_PER_THREAD = 1 << 19;
 
-  private final KernelLoops loops;
-  private final KernelThreadPool pool;
-  private final Scratch[] scratches;
+  CpuTileRunner runner();
 
-  private static final class Scratch {
-    final TensorTile tile = new TensorTile();
-    final float[] partial = new float[KernelLoops.DOT_LANES];
-  }
-
-  private interface SliceTask {
-    void run(Scratch scratch, int from, int to);
-  }
-
-  CpuMatrixKernels(KernelLoops loops, KernelThreadPool pool) {
-    this.loops = loops;
-    this.pool = pool;
-    scratches = new Scratch[pool.threads()];
-    Arrays.setAll(scratches, i -> new Scratch());
-  }
-
-  private void split(MatrixView m, int rank, int count, SliceTask work) {
+  private void split(MatrixView m, int rank, int count, CpuTileRunner.SliceTask work) {
     long usefulThreads = Math.min(count, m.elements().length() * rank / MIN_WORK_PER_THREAD);
-    int sliceCount = (int) Math.max(1, Math.min(scratches.length, usefulThreads));
-    pool.run(
-        sliceCount,
-        slice -> {
-          int from = (int) ((long) count * slice / sliceCount);
-          work.run(scratches[slice], from, (int) ((long) count * (slice + 1) / sliceCount));
-          scratches[slice].tile.release();
-        });
+    runner().split(count, 1, usefulThreads, work);
   }
 
-  void multiply(MatrixView m, float[] right, float[] left) {
+  @Override
+  default void multiply(MatrixView m, float[] right, float[] left) {
+    KernelLoops loops = runner().loops;
     int rows = m.rows();
     int columns = m.columns();
     int rank = right.length / columns;
@@ -55,22 +32,29 @@ final class CpuMatrixKernels {
         rank,
         rows,
         (s, from, to) -> {
-          for (int row = from; row < to; row++) {
+          for (int row = (int) from; row < (int) to; row++) {
             int width = m.count(row, 0, columns);
             for (int at = 0; at < width; at += TensorTile.SIZE) {
               int n = Math.min(TensorTile.SIZE, width - at);
-              s.tile.load(m.elements(), m.rowStart(row) + at, n);
+              s.input.load(m.elements(), m.rowStart(row) + at, n);
               for (int j = 0; j < rank; j++) {
                 left[j * rows + row] +=
                     loops.dot(
-                        s.tile.array(), s.tile.offset(), right, j * columns + at, n, s.partial);
+                        s.input.array(),
+                        s.input.offset(),
+                        right,
+                        j * columns + at,
+                        n,
+                        s.partialDots);
               }
             }
           }
         });
   }
 
-  void multiplyTransposed(MatrixView m, float[] left, float[] right) {
+  @Override
+  default void multiplyTransposed(MatrixView m, float[] left, float[] right) {
+    KernelLoops loops = runner().loops;
     int rows = m.rows();
     int columns = m.columns();
     int rank = right.length / columns;
@@ -80,15 +64,15 @@ final class CpuMatrixKernels {
         rank,
         columns,
         (s, from, to) -> {
-          for (int at = from; at < to; at += TensorTile.SIZE) {
+          for (int at = (int) from; at < (int) to; at += TensorTile.SIZE) {
             for (int row = 0; row < rows; row++) {
-              int n = m.count(row, at, Math.min(to, at + TensorTile.SIZE));
+              int n = m.count(row, at, Math.min((int) to, at + TensorTile.SIZE));
               if (n > 0) {
-                s.tile.load(m.elements(), m.rowStart(row) + at, n);
+                s.input.load(m.elements(), m.rowStart(row) + at, n);
                 for (int j = 0; j < rank; j++) {
                   loops.addScaled(
-                      s.tile.array(),
-                      s.tile.offset(),
+                      s.input.array(),
+                      s.input.offset(),
                       left[j * rows + row],
                       right,
                       j * columns + at,
@@ -100,7 +84,9 @@ final class CpuMatrixKernels {
         });
   }
 
-  void outerProduct(float[] left, float[] right, boolean subtract, MatrixView m) {
+  @Override
+  default void outerProduct(float[] left, float[] right, boolean subtract, MatrixView m) {
+    KernelLoops loops = runner().loops;
     int rows = m.rows();
     int columns = m.columns();
     int rank = right.length / columns;
@@ -109,8 +95,8 @@ final class CpuMatrixKernels {
         rank,
         rows,
         (s, from, to) -> {
-          TensorTile tile = s.tile;
-          for (int row = from; row < to; row++) {
+          TensorTile tile = s.input;
+          for (int row = (int) from; row < (int) to; row++) {
             int width = m.count(row, 0, columns);
             for (int at = 0; at < width; at += TensorTile.SIZE) {
               int n = Math.min(TensorTile.SIZE, width - at);

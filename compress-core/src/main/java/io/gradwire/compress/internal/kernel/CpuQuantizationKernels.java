@@ -10,21 +10,12 @@ import org.jspecify.annotations.Nullable;
  * The quantization and delta kernels of {@link CpuKernels}. They work in strips of whole blocks,
  * and each thread handles the strips that start in its slice.
  */
-final class CpuQuantizationKernels {
-  private final KernelLoops loops;
-  private final KernelThreadPool pool;
-  private final @Nullable BlockQuantizer[] quantizers;
-  private final @Nullable DeltaQuantizer[] deltaQuantizers;
+interface CpuQuantizationKernels extends Kernels {
+  CpuTileRunner runner();
 
-  private interface StripStep<C> {
+  /** The work on one strip. */
+  interface StripStep<C> {
     void run(C coder, long at, int count);
-  }
-
-  CpuQuantizationKernels(KernelLoops loops, KernelThreadPool pool) {
-    this.loops = loops;
-    this.pool = pool;
-    quantizers = new BlockQuantizer[pool.threads()];
-    deltaQuantizers = new DeltaQuantizer[pool.threads()];
   }
 
   private static <C> void forStripsIn(
@@ -35,33 +26,32 @@ final class CpuQuantizationKernels {
   }
 
   private void forEachStrip(Quantizer quantizer, long length, StripStep<BlockQuantizer> step) {
-    pool.split(
+    CpuTileRunner runner = runner();
+    runner.split(
         length,
-        (slice, from, to) -> {
-          BlockQuantizer coder = quantizers[slice];
-          if (coder == null || !coder.quantizer().equals(quantizer)) {
-            coder = new BlockQuantizer(loops, quantizer);
-            quantizers[slice] = coder;
+        (s, from, to) -> {
+          if (s.blockQuantizer == null || !s.blockQuantizer.quantizer().equals(quantizer)) {
+            s.blockQuantizer = new BlockQuantizer(runner.loops, quantizer);
           }
-          forStripsIn(coder, coder.stripLength(), from, to, length, step);
-          coder.release();
+          forStripsIn(s.blockQuantizer, s.blockQuantizer.stripLength(), from, to, length, step);
+          s.blockQuantizer.release();
         });
   }
 
   private void forEachStrip(DeltaFormat code, long length, StripStep<DeltaQuantizer> step) {
-    pool.split(
+    CpuTileRunner runner = runner();
+    runner.split(
         length,
-        (slice, from, to) -> {
-          DeltaQuantizer coder = deltaQuantizers[slice];
-          if (coder == null) {
-            coder = new DeltaQuantizer(loops);
-            deltaQuantizers[slice] = coder;
+        (s, from, to) -> {
+          if (s.deltaQuantizer == null) {
+            s.deltaQuantizer = new DeltaQuantizer(runner.loops);
           }
-          forStripsIn(coder, DeltaQuantizer.stripLength(code), from, to, length, step);
+          forStripsIn(s.deltaQuantizer, DeltaQuantizer.stripLength(code), from, to, length, step);
         });
   }
 
-  void quantize(
+  @Override
+  default void quantize(
       Tensor x,
       float scale,
       @Nullable Tensor residual,
@@ -74,13 +64,15 @@ final class CpuQuantizationKernels {
         (coder, at, n) -> coder.encode(x, scale, residual, seed, at, n, out));
   }
 
-  void sum(
+  @Override
+  default void sumQuantized(
       List<FrameSlice> addends, Quantizer quantizer, SumCoefficients coefficients, Tensor out) {
     forEachStrip(
         quantizer, out.length(), (coder, at, n) -> coder.sum(addends, coefficients, at, n, out));
   }
 
-  boolean isFinite(FrameSlice encoded, Quantizer quantizer, long length) {
+  @Override
+  default boolean isFinite(FrameSlice encoded, Quantizer quantizer, long length) {
     AtomicBoolean finite = new AtomicBoolean(true);
     forEachStrip(
         quantizer,
@@ -93,11 +85,13 @@ final class CpuQuantizationKernels {
     return finite.get();
   }
 
-  void encodeDelta(Tensor x, @Nullable Tensor base, DeltaFormat code, FrameSlice out) {
+  @Override
+  default void encodeDelta(Tensor x, @Nullable Tensor base, DeltaFormat code, FrameSlice out) {
     forEachStrip(code, x.length(), (coder, at, n) -> coder.encode(x, base, code, at, n, out));
   }
 
-  void decodeDelta(FrameSlice encoded, DeltaFormat code, boolean adds, Tensor out) {
+  @Override
+  default void decodeDelta(FrameSlice encoded, DeltaFormat code, boolean adds, Tensor out) {
     forEachStrip(
         code, out.length(), (coder, at, n) -> coder.decode(encoded, code, adds, at, n, out));
   }

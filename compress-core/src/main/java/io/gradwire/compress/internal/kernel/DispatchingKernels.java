@@ -136,8 +136,8 @@ final class DispatchingKernels implements Kernels {
   }
 
   @Override
-  public float subtractAndMask(SparseVector offload, Tensor v, @Nullable Tensor u) {
-    return kernelsFor(v, u).subtractAndMask(offload, v, u);
+  public float subtractAndMask(SparseVector sent, Tensor v, @Nullable Tensor u) {
+    return kernelsFor(v, u).subtractAndMask(sent, v, u);
   }
 
   @Override

@@ -47,7 +47,7 @@ interface KernelLoops {
    * {@code change = last - own}, and then {@code last = shared - keep * (residual + change)}, for
    * the tile elements in {@code [from, to)}.
    */
-  void rebase(CpuLocalUpdateKernels.Tiles tiles, float keep, int from, int to);
+  void rebase(CpuTileRunner.RebaseTiles tiles, float keep, int from, int to);
 
   /** {@code out = scale * x}. */
   void scale(float[] x, int xAt, float scale, float[] out, int outAt, int n);

@@ -1,18 +1,19 @@
 package io.gradwire.compress.internal.kernel;
 
 import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.FrameSlice;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
-import java.nio.IntBuffer;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
 import java.util.SplittableRandom;
 import java.util.function.Supplier;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
 
 /**
  * Sets up a call of every kernel on seeded data, for one backend. {@link KernelParityCheck} and the
@@ -102,6 +103,11 @@ public final class KernelSelfTest {
     return Tensor.concat(List.of(storage.slice(0, half), storage.slice(half + 3L, length - half)));
   }
 
+  private Tensor hostZeros(DataType type) {
+    ByteBuffer bytes = ByteBuffer.allocate(length * type.bytes());
+    return Tensor.wrap(bytes.order(ByteOrder.LITTLE_ENDIAN), type);
+  }
+
   /** Overwrites a tensor with seeded Gaussian values. */
   public static Tensor gaussian(Tensor tensor, long seed) {
     return filled(tensor, seed, false);
@@ -122,28 +128,40 @@ public final class KernelSelfTest {
     return tensor;
   }
 
-  private void add(String name, Runnable pass, Supplier<int[]> result) {
+  /** Adds a case whose result is the last scalar result, and its tensors, entries or frame. */
+  private void add(String name, Runnable pass, Object... outputs) {
+    Supplier<int[]> result =
+        () -> {
+          long scalar = Double.doubleToRawLongBits(scalarResult);
+          IntStream scalarBits = IntStream.of((int) scalar, (int) (scalar >>> Integer.SIZE));
+          return IntStream.concat(scalarBits, Stream.of(outputs).flatMapToInt(KernelSelfTest::bits))
+              .toArray();
+        };
     cases.add(new KernelCase(name, pass, result, true));
   }
 
+  private void addInexact(String name, Runnable pass, float[] output) {
+    cases.add(new KernelCase(name, pass, () -> bits(Tensor.wrap(output)).toArray(), false));
+  }
+
   private void addDense() {
-    add("copy", () -> kernels.copy(x, out), () -> bits(out));
-    add("finiteness", () -> scalarResult = kernels.maxMagnitude(x), this::scalarResultBits);
-    add("norm", () -> scalarResult = kernels.sumOfSquares(x), this::scalarResultBits);
-    add("checksum", () -> scalarResult = (double) kernels.crc32c(x), this::scalarResultBits);
-    add("sum of 2", () -> kernels.sum(List.of(x, y), WEIGHTS, out), () -> bits(out));
-    add("maximum of 2", () -> kernels.maxOrMin(List.of(x, y), true, out), () -> bits(out));
-    add("saturate", () -> kernels.saturate(out, edgeCases ? 4 : Float.MAX_VALUE), () -> bits(out));
+    add("copy", () -> kernels.copy(x, out), out);
+    add("finiteness", () -> scalarResult = kernels.maxMagnitude(x));
+    add("norm", () -> scalarResult = kernels.sumOfSquares(x));
+    add("checksum", () -> scalarResult = (double) kernels.crc32c(x));
+    add("sum of 2", () -> kernels.sum(List.of(x, y), WEIGHTS, out), out);
+    add("maximum of 2", () -> kernels.maxOrMin(List.of(x, y), true, out), out);
+    add("saturate", () -> kernels.saturate(out, edgeCases ? 4 : Float.MAX_VALUE), out);
     StridedPartition partition = new StridedPartition(length, 61, 4, 1);
     Tensor slice = out.slice(0, partition.length());
-    add("gather a quarter", () -> kernels.gather(x, partition, slice), () -> bits(out));
-    add("scatter a quarter", () -> kernels.scatter(slice, partition, v), () -> bits(v));
-    add("clear", () -> kernels.clear(out), () -> bits(out));
+    add("gather a quarter", () -> kernels.gather(x, partition, slice), out);
+    add("scatter a quarter", () -> kernels.scatter(slice, partition, v), v);
+    add("clear", () -> kernels.clear(out), out);
   }
 
   private void addSparse() {
     MomentumUpdate update = new MomentumUpdate(0.7f, 0.9f, edgeCases);
-    add("top-k", () -> kernels.select(x, topKCount, 0, others), () -> bits(others));
+    add("top-k", () -> kernels.select(x, topKCount, 0, others), others);
     add(
         "momentum and top-k",
         () -> {
@@ -154,15 +172,11 @@ public final class KernelSelfTest {
             floor = Math.min(floor, Math.abs(largest.value(i)));
           }
         },
-        () -> join(bits(largest), bits(u), bits(v)));
-    add(
-        "mask",
-        () -> scalarResult = kernels.subtractAndMask(others, v, u),
-        () -> join(scalarResultBits(), bits(u), bits(v)));
-    add(
-        "scatter-add of 2",
-        () -> kernels.sumSparse(List.of(largest, others), WEIGHTS, out),
-        () -> bits(out));
+        largest,
+        u,
+        v);
+    add("mask", () -> scalarResult = kernels.subtractAndMask(others, v, u), u, v);
+    add("scatter-add of 2", () -> kernels.sumSparse(List.of(largest, others), WEIGHTS, out), out);
   }
 
   private void addQuantization(String variant, Quantizer quantizer, boolean feedback) {
@@ -174,15 +188,13 @@ public final class KernelSelfTest {
           frame.resizeKeepingCapacity(encoded.size());
           kernels.quantize(x, edgeCases ? 0.7f : 1, feedback ? u : null, quantizer, 5, encoded);
         },
-        () -> join(bits(frame), bits(u)));
-    add(
-        "check " + name,
-        () -> scalarResult = kernels.isFinite(encoded, quantizer, length) ? 1 : 0,
-        this::scalarResultBits);
+        frame,
+        u);
+    add("check " + name, () -> scalarResult = kernels.isFinite(encoded, quantizer, length) ? 1 : 0);
     add(
         "decode 2 " + name,
         () -> kernels.sumQuantized(List.of(encoded, encoded), quantizer, WEIGHTS, out),
-        () -> bits(out));
+        out);
   }
 
   private void addDeltas(DeltaFormat code) {
@@ -193,48 +205,38 @@ public final class KernelSelfTest {
           frame.resizeKeepingCapacity(encoded.size());
           kernels.encodeDelta(x, u, code, encoded);
         },
-        () -> join(bits(frame), bits(u)));
-    add(
-        "decode delta" + code.bits(),
-        () -> kernels.decodeDelta(encoded, code, true, out),
-        () -> bits(out));
+        frame,
+        u);
+    add("decode delta" + code.bits(), () -> kernels.decodeDelta(encoded, code, true, out), out);
   }
 
   private void addHalves(DataType type) {
-    ByteBuffer bytes = ByteBuffer.allocate(length * type.bytes()).order(ByteOrder.LITTLE_ENDIAN);
-    Tensor halves = Tensor.wrap(bytes, type);
+    Tensor halves = hostZeros(type);
     add(
         type + " tensors",
         () -> {
           kernels.copy(x, halves);
           kernels.sum(List.of(halves, y), WEIGHTS, out);
         },
-        () -> bits(out));
+        out);
   }
 
   private void addLocal() {
     Tensor own = filled(edgeCases ? allocateUnaligned() : kernels.allocate(length), 6, edgeCases);
     float decay = edgeCases ? 0.9f : 1;
-    add(
-        "rebase",
-        () -> kernels.rebase(own, u, y, v, decay, 0.5f, out),
-        () -> join(bits(own), bits(u), bits(v), bits(out)));
+    add("rebase", () -> kernels.rebase(own, u, y, v, decay, 0.5f, out), own, u, v, out);
     add(
         "outer step",
         () -> kernels.accumulate(x, new MomentumUpdate(-0.7f, 0.9f, true), u, v),
-        () -> join(bits(u), bits(v)));
+        u,
+        v);
     if (edgeCases) {
-      Tensor halves =
-          Tensor.wrap(
-              ByteBuffer.allocate(2 * length).order(ByteOrder.LITTLE_ENDIAN), DataType.BFLOAT16);
-      add(
-          "rebase in 16 bits",
-          () -> kernels.rebase(halves, u, y, null, 1, 1, out),
-          () -> join(bits(halves), bits(u), bits(out)));
+      Tensor halves = hostZeros(DataType.BFLOAT16);
+      add("rebase in 16 bits", () -> kernels.rebase(halves, u, y, null, 1, 1, out), halves, u, out);
       add(
           "plain outer step",
           () -> kernels.accumulate(x, new MomentumUpdate(-1, 0, false), null, v),
-          () -> bits(v));
+          v);
     }
   }
 
@@ -246,57 +248,26 @@ public final class KernelSelfTest {
     float[] rightOut = new float[right.length];
     gaussian(Tensor.wrap(left), 3);
     gaussian(Tensor.wrap(right), 4);
-    cases.add(
-        new KernelCase(
-            "M Q, rank 4",
-            () -> kernels.multiply(m, right, leftOut),
-            () -> bits(Tensor.wrap(leftOut)),
-            false));
-    cases.add(
-        new KernelCase(
-            "M' P, rank 4",
-            () -> kernels.multiplyTransposed(m, left, rightOut),
-            () -> bits(Tensor.wrap(rightOut)),
-            false));
+    addInexact("M Q, rank 4", () -> kernels.multiply(m, right, leftOut), leftOut);
+    addInexact("M' P, rank 4", () -> kernels.multiplyTransposed(m, left, rightOut), rightOut);
     add(
         "M - P Q', rank 4",
         () -> kernels.outerProduct(left, right, true, new MatrixView(out, m.columns())),
-        () -> bits(out));
+        out);
   }
 
-  private int[] scalarResultBits() {
-    long bits = Double.doubleToRawLongBits(scalarResult);
-    return new int[] {(int) bits, (int) (bits >>> Integer.SIZE)};
-  }
-
-  private static int[] bits(Tensor tensor) {
+  private static IntStream bits(Object output) {
+    if (output instanceof SparseVector entries) {
+      return IntStream.range(0, entries.size())
+          .flatMap(
+              i -> IntStream.of((int) entries.index(i), Float.floatToRawIntBits(entries.value(i))));
+    } else if (output instanceof Frame encoded) {
+      byte[] bytes = encoded.toByteArray();
+      return IntStream.range(0, bytes.length).map(i -> bytes[i]);
+    }
+    Tensor tensor = (Tensor) output;
     float[] values = new float[(int) tensor.length()];
     tensor.read(0, values, 0, values.length);
-    int[] bits = new int[values.length];
-    Arrays.setAll(bits, i -> Float.floatToRawIntBits(values[i]));
-    return bits;
-  }
-
-  private static int[] bits(SparseVector entries) {
-    int[] bits = new int[2 * entries.size()];
-    for (int i = 0; i < entries.size(); i++) {
-      bits[2 * i] = (int) entries.index(i);
-      bits[2 * i + 1] = Float.floatToRawIntBits(entries.value(i));
-    }
-    return bits;
-  }
-
-  private static int[] bits(PagedFrame frame) {
-    int[] bits = new int[(int) (frame.size() / Integer.BYTES) + 1];
-    ByteBuffer bytes = ByteBuffer.allocate(bits.length * Integer.BYTES);
-    frame.read(0, bytes.slice(0, (int) frame.size()));
-    bytes.asIntBuffer().get(bits);
-    return bits;
-  }
-
-  private static int[] join(int[]... parts) {
-    IntBuffer all = IntBuffer.allocate(Arrays.stream(parts).mapToInt(part -> part.length).sum());
-    Arrays.stream(parts).forEach(all::put);
-    return all.array();
+    return IntStream.range(0, values.length).map(i -> Float.floatToRawIntBits(values[i]));
   }
 }

@@ -16,16 +16,8 @@ import org.jspecify.annotations.Nullable;
 final class KernelThreadPool {
   private static final long IDLE_SECONDS = 30;
 
-  /** A slice consists of whole blocks. Less than one block is not worth waking a thread for. */
-  private static final int BLOCK = Kernels.SQUARE_BLOCK;
-
   private final int threads;
   private @Nullable ExecutorService executor;
-
-  /** One thread's part of a kernel. */
-  interface SliceTask {
-    void run(int slice, long from, long to);
-  }
 
   /** Threads start on first use, and end when idle. */
   KernelThreadPool(int threads) {
@@ -60,23 +52,6 @@ final class KernelThreadPool {
     Thread thread = new Thread(task, "gradwire-kernels");
     thread.setDaemon(true);
     return thread;
-  }
-
-  /** Splits a range into slices and runs them. Returns the number of slices. */
-  int split(long length, SliceTask work) {
-    long blocks = length / BLOCK;
-    int sliceCount = (int) Math.min(threads, blocks);
-    if (sliceCount <= 1) {
-      work.run(0, 0, length);
-      return 1;
-    }
-    run(
-        sliceCount,
-        slice -> {
-          long to = slice == sliceCount - 1 ? length : blocks * (slice + 1) / sliceCount * BLOCK;
-          work.run(slice, blocks * slice / sliceCount * BLOCK, to);
-        });
-    return sliceCount;
   }
 
   /**

@@ -173,7 +173,9 @@ public interface Kernels extends AutoCloseable {
 
   void copy(Tensor from, Tensor to);
 
-  void clear(Tensor x);
+  default void clear(Tensor x) {
+    sumSparse(List.of(), SumCoefficients.sum(0, 1), x);
+  }
 
   @Override
   void close();

@@ -81,7 +81,7 @@ final class ScalarLoops implements KernelLoops {
   }
 
   @Override
-  public void rebase(CpuLocalUpdateKernels.Tiles tiles, float keep, int from, int to) {
+  public void rebase(CpuTileRunner.RebaseTiles tiles, float keep, int from, int to) {
     float[] own = tiles.own.array();
     float[] last = tiles.last.array();
     float[] shared = tiles.shared.array();

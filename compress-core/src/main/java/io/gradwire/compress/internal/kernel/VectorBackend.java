@@ -3,7 +3,7 @@ package io.gradwire.compress.internal.kernel;
 import java.lang.invoke.MethodHandle;
 import java.lang.invoke.MethodHandles;
 import java.lang.reflect.Method;
-import java.util.Arrays;
+import java.util.stream.Stream;
 
 /**
  * The SIMD backend of the CPU loops. Only {@link KernelChoice} may load this class, by name, since
@@ -15,42 +15,30 @@ import java.util.Arrays;
  * depends on which codecs the JVM ran before.
  */
 final class VectorBackend implements KernelLoops, QuantizationLoops {
-  private static final LoopHandle MAX_KEY = new LoopHandle(VectorLoops.class, "maxKey");
-  private static final LoopHandle ADD_SCALED = new LoopHandle(VectorLoops.class, "addScaled");
-  private static final LoopHandle NESTEROV = new LoopHandle(VectorLoops.class, "nesterov");
-  private static final LoopHandle PLAIN = new LoopHandle(VectorLoops.class, "plain");
-  private static final LoopHandle OFFER = new LoopHandle(VectorLoops.class, "offer");
-  private static final LoopHandle DOT = new LoopHandle(VectorLoops.class, "dot");
-  private static final LoopHandle REBASE = new LoopHandle(VectorLoops.class, "rebase");
-  private static final LoopHandle SCALE = new LoopHandle(VectorLoops.class, "scale");
-  private static final LoopHandle PAIR = new LoopHandle(VectorLoops.class, "pair");
-  private static final LoopHandle FINISH = new LoopHandle(VectorLoops.class, "finish");
-  private static final LoopHandle ADD_AND_MEASURE =
-      new LoopHandle(VectorQuantizationLoops.class, "addAndMeasure");
-  private static final LoopHandle MAX_BITS =
-      new LoopHandle(VectorQuantizationLoops.class, "maxBits");
-  private static final LoopHandle SUM_OF_ROUNDED =
-      new LoopHandle(VectorQuantizationLoops.class, "sumOfRounded");
-  private static final LoopHandle ROUND = new LoopHandle(VectorQuantizationLoops.class, "round");
-  private static final LoopHandle ROUND_DITHERED =
-      new LoopHandle(VectorQuantizationLoops.class, "roundDithered");
-  private static final LoopHandle ROUND_AND_SUBTRACT =
-      new LoopHandle(VectorQuantizationLoops.class, "roundAndSubtract");
-  private static final LoopHandle SIGNS = new LoopHandle(VectorQuantizationLoops.class, "signs");
-  private static final LoopHandle ADD_LEVELS =
-      new LoopHandle(VectorQuantizationLoops.class, "addLevels");
-  private static final LoopHandle ROUND_ABOVE =
-      new LoopHandle(VectorQuantizationLoops.class, "roundAbove");
-  private static final LoopHandle ADD_FIELDS =
-      new LoopHandle(VectorQuantizationLoops.class, "addFields");
-  private static final LoopHandle TO_BFLOAT16 =
-      new LoopHandle(VectorQuantizationLoops.class, "toBfloat16");
-  private static final LoopHandle TO_FLOAT16 =
-      new LoopHandle(VectorQuantizationLoops.class, "toFloat16");
-  private static final LoopHandle ADD_BFLOAT16 =
-      new LoopHandle(VectorQuantizationLoops.class, "addBfloat16");
-  private static final LoopHandle ADD_FLOAT16 =
-      new LoopHandle(VectorQuantizationLoops.class, "addFloat16");
+  private static final LoopHandle MAX_KEY = new LoopHandle("maxKey");
+  private static final LoopHandle ADD_SCALED = new LoopHandle("addScaled");
+  private static final LoopHandle NESTEROV = new LoopHandle("nesterov");
+  private static final LoopHandle PLAIN = new LoopHandle("plain");
+  private static final LoopHandle OFFER = new LoopHandle("offer");
+  private static final LoopHandle DOT = new LoopHandle("dot");
+  private static final LoopHandle REBASE = new LoopHandle("rebase");
+  private static final LoopHandle SCALE = new LoopHandle("scale");
+  private static final LoopHandle PAIR = new LoopHandle("pair");
+  private static final LoopHandle FINISH = new LoopHandle("finish");
+  private static final LoopHandle ADD_AND_MEASURE = new LoopHandle("addAndMeasure");
+  private static final LoopHandle MAX_BITS = new LoopHandle("maxBits");
+  private static final LoopHandle SUM_OF_ROUNDED = new LoopHandle("sumOfRounded");
+  private static final LoopHandle ROUND = new LoopHandle("round");
+  private static final LoopHandle ROUND_DITHERED = new LoopHandle("roundDithered");
+  private static final LoopHandle ROUND_AND_SUBTRACT = new LoopHandle("roundAndSubtract");
+  private static final LoopHandle SIGNS = new LoopHandle("signs");
+  private static final LoopHandle ADD_LEVELS = new LoopHandle("addLevels");
+  private static final LoopHandle ROUND_ABOVE = new LoopHandle("roundAbove");
+  private static final LoopHandle ADD_FIELDS = new LoopHandle("addFields");
+  private static final LoopHandle TO_BFLOAT16 = new LoopHandle("toBfloat16");
+  private static final LoopHandle TO_FLOAT16 = new LoopHandle("toFloat16");
+  private static final LoopHandle ADD_BFLOAT16 = new LoopHandle("addBfloat16");
+  private static final LoopHandle ADD_FLOAT16 = new LoopHandle("addFloat16");
 
   private final ScalarLoops scalar = new ScalarLoops();
 
@@ -58,9 +46,10 @@ final class VectorBackend implements KernelLoops, QuantizationLoops {
     @SuppressWarnings("FieldCanBeFinal") // The JIT may treat a final field as a constant.
     MethodHandle handle;
 
-    LoopHandle(Class<?> owner, String name) {
+    LoopHandle(String name) {
       Method method =
-          Arrays.stream(owner.getDeclaredMethods())
+          Stream.of(VectorLoops.class, VectorQuantizationLoops.class)
+              .flatMap(owner -> Stream.of(owner.getDeclaredMethods()))
               .filter(declared -> declared.getName().equals(name))
               .findFirst()
               .orElseThrow();
@@ -144,7 +133,7 @@ final class VectorBackend implements KernelLoops, QuantizationLoops {
   }
 
   @Override
-  public void rebase(CpuLocalUpdateKernels.Tiles tiles, float keep, int from, int to) {
+  public void rebase(CpuTileRunner.RebaseTiles tiles, float keep, int from, int to) {
     try {
       REBASE.handle.invokeExact(tiles, keep, from, to);
     } catch (Throwable e) {

@@ -133,7 +133,7 @@ final class VectorLoops {
     high.intoArray(partial, lane + LANES);
   }
 
-  static void rebase(CpuLocalUpdateKernels.Tiles tiles, float keep, int from, int to) {
+  static void rebase(CpuTileRunner.RebaseTiles tiles, float keep, int from, int to) {
     float[] own = tiles.own.array();
     float[] last = tiles.last.array();
     float[] shared = tiles.shared.array();

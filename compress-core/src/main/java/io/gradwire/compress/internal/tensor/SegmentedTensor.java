@@ -181,21 +181,22 @@ public final class SegmentedTensor implements Tensor {
   }
 
   /** The locations of the elements, in order. Adjacent host segments form one extent. */
-  public List<TensorExtent> extents() {
-    List<TensorExtent> extents = new ArrayList<>();
+  public List<TensorMemoryExtent> extents() {
+    List<TensorMemoryExtent> extents = new ArrayList<>();
     int s = 0;
     while (s < segments.length) {
       long start = starts[s];
       if (segments[s] instanceof TensorSegment.OnDevice onDevice) {
         extents.add(
-            new TensorExtent(start, onDevice.length(), onDevice.buffer(), onDevice.first()));
+            new TensorMemoryExtent(start, onDevice.length(), onDevice.buffer(), onDevice.first()));
         s++;
       } else {
         while (s < segments.length && !(segments[s] instanceof TensorSegment.OnDevice)) {
           s++;
         }
         extents.add(
-            new TensorExtent(start, (s < segments.length ? starts[s] : length) - start, null, 0));
+            new TensorMemoryExtent(
+                start, (s < segments.length ? starts[s] : length) - start, null, 0));
       }
     }
     return extents;

@@ -13,7 +13,7 @@ import java.util.ServiceConfigurationError;
 import java.util.ServiceLoader;
 import java.util.SortedMap;
 import java.util.TreeMap;
-import java.util.concurrent.atomic.AtomicReference;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
@@ -30,6 +30,8 @@ public final class CodecProviderRegistry {
 
   /** Bounds the search, because a service loader may fail on the same entry forever. */
   private static final int MAX_PROBLEMS = 20;
+
+  private static final AtomicBoolean WARNED = new AtomicBoolean();
 
   private final Map<String, List<Entry>> byName = new TreeMap<>();
   private final List<String> problems = new ArrayList<>();
@@ -49,13 +51,8 @@ public final class CodecProviderRegistry {
         subject = provider.getClass().getName();
         add(provider);
       } catch (ServiceConfigurationError | LinkageError | RuntimeException e) {
-        problems.add(
-            String.format(
-                Locale.ROOT,
-                "%s cannot be used: %s%s",
-                subject,
-                e,
-                e.getCause() == null ? "" : ", from " + e.getCause()));
+        String cause = e.getCause() == null ? "" : ", from " + e.getCause();
+        problems.add(subject + " cannot be used: " + e + cause);
       }
     }
   }
@@ -118,17 +115,10 @@ public final class CodecProviderRegistry {
    * built-in name.
    */
   public static void warnOnce() {
-    PendingWarnings.PROBLEMS
-        .getAndSet(List.of())
-        .forEach(
-            problem -> LoggerFactory.getLogger(CodecProviderRegistry.class).warn("{}", problem));
-  }
-
-  private static final class PendingWarnings {
-    static final AtomicReference<List<String>> PROBLEMS = new AtomicReference<>(List.of());
-
-    static {
-      PROBLEMS.set(new CodecProviderRegistry().problems);
+    if (!WARNED.getAndSet(true)) {
+      for (String problem : new CodecProviderRegistry().problems) {
+        LoggerFactory.getLogger(CodecProviderRegistry.class).warn("{}", problem);
+      }
     }
   }
 }

@@ -5,7 +5,7 @@ import java.util.Deque;
 import java.util.Iterator;
 
 /** Reuses scratch memory between passes, because both allocating and freeing stall the device. */
-final class ScratchPool {
+final class DeviceScratchPool {
   private static final long MIN_GRANULARITY_BYTES = 4096;
 
   private final DeviceHeap heap;
@@ -20,7 +20,7 @@ final class ScratchPool {
    * With a limit of 0 the pool allocates exact sizes, so that a memory checker sees every
    * out-of-bounds access.
    */
-  ScratchPool(DeviceHeap heap, long maxIdleBytes) {
+  DeviceScratchPool(DeviceHeap heap, long maxIdleBytes) {
     this.heap = heap;
     this.maxIdleBytes = maxIdleBytes;
   }

@@ -19,7 +19,7 @@ import java.util.Locale;
  * errors.
  */
 @SuppressWarnings("ByteBufferBackingArray") // CheckpointFormat.buffer allocates on the heap.
-final class CheckpointInput implements AutoCloseable {
+final class CheckpointByteSource implements AutoCloseable {
   private interface Reader {
     void read(long position, byte[] to, int offset, int count) throws IOException;
   }
@@ -30,15 +30,15 @@ final class CheckpointInput implements AutoCloseable {
   private final Closeable resource;
   private boolean closed;
 
-  private CheckpointInput(String displayName, long size, Reader reader, Closeable resource) {
+  private CheckpointByteSource(String displayName, long size, Reader reader, Closeable resource) {
     this.displayName = displayName;
     this.size = size;
     this.reader = reader;
     this.resource = resource;
   }
 
-  static CheckpointInput of(Frame frame, String displayName) {
-    return new CheckpointInput(
+  static CheckpointByteSource of(Frame frame, String displayName) {
+    return new CheckpointByteSource(
         displayName,
         frame.size(),
         (position, to, offset, count) -> frame.read(position, ByteBuffer.wrap(to, offset, count)),
@@ -49,7 +49,7 @@ final class CheckpointInput implements AutoCloseable {
    * Opens a file and keeps it open, so that a concurrent save does not change what is read. Avoids
    * a channel, which an interrupt would close.
    */
-  static CheckpointInput open(Path file) {
+  static CheckpointByteSource open(Path file) {
     try {
       if (!Files.readAttributes(file, BasicFileAttributes.class).isRegularFile()) {
         throw new CheckpointException(
@@ -62,7 +62,7 @@ final class CheckpointInput implements AutoCloseable {
               in.seek(position);
               in.readFully(to, offset, count);
             };
-        return new CheckpointInput(file.toString(), in.length(), reader, in);
+        return new CheckpointByteSource(file.toString(), in.length(), reader, in);
       } catch (IOException e) {
         in.close();
         throw e;
@@ -108,21 +108,21 @@ final class CheckpointInput implements AutoCloseable {
     return new CheckpointException(displayName + ": " + problem);
   }
 
-  CheckpointException damagedError(String detail) {
+  @SuppressWarnings("AnnotateFormatMethod") // The annotation would be a new dependency.
+  CheckpointException damagedError(String format, Object... arguments) {
+    String detail = String.format(Locale.ROOT, format, arguments);
     return error(
-        String.format(
-            Locale.ROOT,
-            "the checkpoint is damaged or cut short (%s); use another copy, or start without it",
-            detail));
+        "the checkpoint is damaged or cut short ("
+            + detail
+            + "); use another copy, or start without it");
   }
 
   private static UncheckedIOException readError(String displayName, IOException e) {
     return new UncheckedIOException(
-        String.format(
-            Locale.ROOT,
-            "%s: cannot read the checkpoint: %s; check the path, its permissions and the disk",
-            displayName,
-            AtomicFile.describeFailure(e)),
+        displayName
+            + ": cannot read the checkpoint: "
+            + AtomicFile.describeFailure(e)
+            + "; check the path, its permissions and the disk",
         e);
   }
 

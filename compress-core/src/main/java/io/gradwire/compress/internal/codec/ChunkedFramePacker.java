@@ -20,7 +20,7 @@ import java.util.List;
  * format of its own. The frame is a header, and then each chunk's size as a u64 followed by its
  * bytes.
  */
-final class FrameAssembler {
+final class ChunkedFramePacker {
   private final StatefulCodec codec;
   private final int fingerprint;
   private final PagedFrame frame = new PagedFrame();
@@ -30,7 +30,7 @@ final class FrameAssembler {
   /** Receives the decoded chunks, so that the output is untouched if a later chunk is corrupt. */
   private Tensor decoded = SegmentedTensor.zeros(0);
 
-  FrameAssembler(StatefulCodec codec, int fingerprint) {
+  ChunkedFramePacker(StatefulCodec codec, int fingerprint) {
     this.codec = codec;
     this.fingerprint = fingerprint;
   }

@@ -8,36 +8,36 @@ import java.util.Locale;
  * One measurement of {@link PerformanceTargets}: its time, related figures, and whether they meet
  * their limits.
  */
-final class TargetResult {
+final class PerformanceTargetResult {
   private final List<String> jsonFields = new ArrayList<>();
   private final List<String> textFields = new ArrayList<>();
   private final String name;
   private boolean met = true;
 
-  TargetResult(String name, double ms) {
+  PerformanceTargetResult(String name, double ms) {
     this.name = name;
     with("ms", ms);
   }
 
-  TargetResult with(String key, double value) {
+  PerformanceTargetResult with(String key, double value) {
     return add(key, value, "");
   }
 
-  TargetResult atMost(String key, double value, double limit) {
+  PerformanceTargetResult atMost(String key, double value, double limit) {
     return check(key, value, value <= limit, "at most " + formatNumber(limit));
   }
 
-  TargetResult atLeast(String key, double value, double limit) {
+  PerformanceTargetResult atLeast(String key, double value, double limit) {
     return check(key, value, value >= limit, "at least " + formatNumber(limit));
   }
 
-  private TargetResult check(String key, double value, boolean passed, String target) {
+  private PerformanceTargetResult check(String key, double value, boolean passed, String target) {
     met &= passed;
     return add(
         key, value, String.format(Locale.ROOT, " (%s: %s)", target, passed ? "met" : "MISSED"));
   }
 
-  private TargetResult add(String key, double value, String suffix) {
+  private PerformanceTargetResult add(String key, double value, String suffix) {
     jsonFields.add(String.format(Locale.ROOT, "\"%s\":%s", key, formatNumber(value)));
     textFields.add(key + " " + formatNumber(value) + suffix);
     return this;

@@ -10,4 +10,5 @@ import org.jspecify.annotations.Nullable;
  * @param buffer null on the host
  * @param first the index of its first element in the buffer
  */
-public record TensorExtent(long start, long length, @Nullable DeviceBuffer buffer, long first) {}
+public record TensorMemoryExtent(
+    long start, long length, @Nullable DeviceBuffer buffer, long first) {}

@@ -1,5 +1,7 @@
 package io.gradwire.cuda.internal;
 
+import static io.gradwire.cuda.internal.CudaDriver.check;
+
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.time.Duration;
@@ -22,7 +24,7 @@ import jcuda.driver.JCudaDriver;
  * host fills or reads one while the other is being transferred. One thread at a time may use it,
  * with the CUDA context current.
  */
-final class PinnedStaging implements AutoCloseable {
+final class PinnedStagingBuffers implements AutoCloseable {
   /**
    * The limit for each wait, including any work on a caller's stream that this stream waits for.
    */
@@ -54,15 +56,14 @@ final class PinnedStaging implements AutoCloseable {
   private int current;
   private int usedBytes;
 
-  PinnedStaging(CudaDevice cudaDevice, Duration deadline) {
+  PinnedStagingBuffers(CudaDevice cudaDevice, Duration deadline) {
     this.cudaDevice = cudaDevice;
     this.deadline = deadline;
     try {
-      CudaDriver.check(
+      check(
           "cuStreamCreate",
           () -> JCudaDriver.cuStreamCreate(stream, CUstream_flags.CU_STREAM_NON_BLOCKING));
-      cleanups.push(
-          () -> CudaDriver.check("cuStreamDestroy", () -> JCudaDriver.cuStreamDestroy(stream)));
+      cleanups.push(() -> check("cuStreamDestroy", () -> JCudaDriver.cuStreamDestroy(stream)));
       syncEvent = newEvent();
       buffers = List.of(newBuffer(), newBuffer());
     } catch (IllegalStateException e) {
@@ -73,28 +74,25 @@ final class PinnedStaging implements AutoCloseable {
 
   private CUevent newEvent() {
     CUevent event = new CUevent();
-    CudaDriver.check(
+    check(
         "cuEventCreate",
         () -> JCudaDriver.cuEventCreate(event, CUevent_flags.CU_EVENT_DISABLE_TIMING));
-    cleanups.push(
-        () -> CudaDriver.check("cuEventDestroy", () -> JCudaDriver.cuEventDestroy(event)));
+    cleanups.push(() -> check("cuEventDestroy", () -> JCudaDriver.cuEventDestroy(event)));
     return event;
   }
 
   private PinnedBuffer newBuffer() {
     Pointer pointer = new Pointer();
-    CudaDriver.check("cuMemHostAlloc", () -> JCudaDriver.cuMemHostAlloc(pointer, BUFFER_BYTES, 0));
-    cleanups.push(
-        () -> CudaDriver.check("cuMemFreeHost", () -> JCudaDriver.cuMemFreeHost(pointer)));
+    check("cuMemHostAlloc", () -> JCudaDriver.cuMemHostAlloc(pointer, BUFFER_BYTES, 0));
+    cleanups.push(() -> check("cuMemFreeHost", () -> JCudaDriver.cuMemFreeHost(pointer)));
     return new PinnedBuffer(pointer, pointer.getByteBuffer(0, BUFFER_BYTES), newEvent());
   }
 
   /** Makes later work on this stream wait for the work now queued on another stream. */
   void waitForStream(CUstream other) {
-    CudaDriver.check(
+    check(
         "cuEventRecord on the tensor's stream", () -> JCudaDriver.cuEventRecord(syncEvent, other));
-    CudaDriver.check(
-        "cuStreamWaitEvent", () -> JCudaDriver.cuStreamWaitEvent(stream, syncEvent, 0));
+    check("cuStreamWaitEvent", () -> JCudaDriver.cuStreamWaitEvent(stream, syncEvent, 0));
   }
 
   /** Uploads {@code count} items. The copy may still be in progress on return. */
@@ -112,7 +110,7 @@ final class PinnedStaging implements AutoCloseable {
       fill.accept(buffer.bytes.slice(usedBytes, bytes).order(ByteOrder.LITTLE_ENDIAN), done, items);
       CUdeviceptr target = CudaDriver.pointerTo(address + done * itemBytes);
       Pointer source = buffer.pointer.withByteOffset(usedBytes);
-      CudaDriver.check(
+      check(
           "cuMemcpyHtoDAsync", () -> JCudaDriver.cuMemcpyHtoDAsync(target, source, bytes, stream));
       usedBytes += (bytes + ALIGNMENT - 1) & -ALIGNMENT;
       done += items;
@@ -144,7 +142,7 @@ final class PinnedStaging implements AutoCloseable {
   }
 
   private void startDownload(PinnedBuffer buffer, long address, long bytes) {
-    CudaDriver.check(
+    check(
         "cuMemcpyDtoHAsync",
         () ->
             JCudaDriver.cuMemcpyDtoHAsync(
@@ -153,7 +151,7 @@ final class PinnedStaging implements AutoCloseable {
   }
 
   void copy(long from, long to, long bytes) {
-    CudaDriver.check(
+    check(
         "cuMemcpyDtoDAsync",
         () ->
             JCudaDriver.cuMemcpyDtoDAsync(
@@ -161,18 +159,17 @@ final class PinnedStaging implements AutoCloseable {
   }
 
   void clear(long address, long bytes) {
-    CudaDriver.check(
+    check(
         "cuMemsetD8Async",
         () -> JCudaDriver.cuMemsetD8Async(CudaDriver.pointerTo(address), (byte) 0, bytes, stream));
   }
 
   private void record(CUevent event) {
-    CudaDriver.check("cuEventRecord", () -> JCudaDriver.cuEventRecord(event, stream));
+    check("cuEventRecord", () -> JCudaDriver.cuEventRecord(event, stream));
   }
 
   /** Waits for all the work queued so far. */
   void await() {
-
     record(syncEvent);
     await(syncEvent);
     usedBytes = 0;
@@ -186,7 +183,7 @@ final class PinnedStaging implements AutoCloseable {
       while (true) {
         int code = CudaDriver.resultCode(() -> JCudaDriver.cuEventQuery(event));
         if (code != CUresult.CUDA_ERROR_NOT_READY) {
-          CudaDriver.check("work on GPU " + cudaDevice.index, code);
+          check("work on GPU " + cudaDevice.index, code);
           return;
         }
         long waitedNs = System.nanoTime() - startNs;
