@@ -122,6 +122,27 @@ class PipelineTest {
   }
 
   @Test
+  void anEvaluationBetweenStepsChangesNeitherTheBuffersNorTheBytesCounted() {
+    float[][] rows = rows(LongStream.range(0, 5).toArray());
+    Function<Boolean, List<List<Object>>> lossAndBytes =
+        evaluates ->
+            run(
+                2,
+                TWO.microBatches(2).activations("aqsgd"),
+                (pipeline, stage) -> {
+                  double loss = 0;
+                  for (int step = 0; step < 4; step++) {
+                    if (evaluates) {
+                      pipeline.evaluate(rows.length, rows, rows);
+                    }
+                    loss = train(pipeline);
+                  }
+                  return List.of(loss, pipeline.activationBytesSent());
+                });
+    assertThat(lossAndBytes.apply(true)).isEqualTo(lossAndBytes.apply(false));
+  }
+
+  @Test
   void aqsgdLearnsFromFarFewerBytes() {
     Function<String, List<double[]>> lossAndBytes =
         spec ->

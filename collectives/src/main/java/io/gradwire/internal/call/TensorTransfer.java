@@ -1,7 +1,5 @@
 package io.gradwire.internal.call;
 
-import static java.util.Objects.requireNonNull;
-
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.ChunkLayout;
@@ -12,10 +10,7 @@ import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.protocol.PeerTransfer;
 import io.gradwire.internal.telemetry.CallStats;
 import java.time.Duration;
-import java.util.ArrayDeque;
 import java.util.Locale;
-import java.util.Queue;
-import org.jspecify.annotations.Nullable;
 
 /**
  * One end of a point-to-point transfer of a tensor, which is encoded and decoded chunk by chunk.
@@ -29,7 +24,6 @@ public final class TensorTransfer extends PeerTransfer {
   private final Tensor tensor;
   private final ChunkLayout chunkLayout;
   private final RoundTimer timer = new RoundTimer();
-  private @Nullable Queue<PagedFrame> keptChunks;
 
   public TensorTransfer(
       CallContext context, Tensor tensor, int rank, boolean isSend, Duration timeout) {
@@ -63,19 +57,6 @@ public final class TensorTransfer extends PeerTransfer {
             Math.toIntExact((tensor.length() + length - 1) / length));
   }
 
-  /** Makes this receive keep a copy of each chunk, for {@link #replayInto}. */
-  public TensorTransfer keepingChunks() {
-    keptChunks = new ArrayDeque<>();
-    return this;
-  }
-
-  /** Passes the kept chunks to another receive of the same description. */
-  public void replayInto(TensorTransfer receive) {
-    for (long chunk = 0; !requireNonNull(keptChunks).isEmpty(); chunk++) {
-      receive.decode(chunk, keptChunks.remove());
-    }
-  }
-
   @Override
   public long chunks() {
     return chunkLayout.count();
@@ -92,9 +73,6 @@ public final class TensorTransfer extends PeerTransfer {
   @Override
   public void decode(long chunk, Frame frame) {
     timer.timeDecode(() -> codec.decode(frame, chunkLayout.slice(tensor, (int) chunk)));
-    if (keptChunks != null) {
-      keptChunks.add(FrameTransfer.copyOf(frame));
-    }
   }
 
   @Override

@@ -1,21 +1,14 @@
 package io.gradwire.internal.group;
 
-import io.gradwire.compress.DataType;
-import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.call.FrameTransfer;
-import io.gradwire.internal.call.TensorTransfer;
 import io.gradwire.internal.protocol.PeerTransfer;
 import io.gradwire.internal.telemetry.CallEvent;
 import io.gradwire.internal.telemetry.CallStats;
-import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
 import java.time.Duration;
-import java.util.Collections;
 import java.util.List;
 import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
-import java.util.function.Consumer;
 
 /**
  * Sends frames of any size to one other member and receives frames from it, for other gradwire
@@ -23,7 +16,7 @@ import java.util.function.Consumer;
  * has at most one open channel to each rank.
  *
  * <p>A size that the peer announces is allocated in advance only if it is small, or at most twice
- * the largest frame or tensor received so far. Otherwise the bytes must arrive first.
+ * the largest frame received so far. Otherwise the bytes must arrive first.
  */
 public final class PeerChannel implements AutoCloseable {
   private static final int SMALL_BYTES = 4 << 20;
@@ -71,43 +64,7 @@ public final class PeerChannel implements AutoCloseable {
     FrameTransfer.Limits limits =
         new FrameTransfer.Limits(acceptsNotices, limitBytes, eagerLimitBytes);
     member.transfer(FrameTransfer.receiveFrom(rank, frame, limits, timeout));
-    raiseEagerLimit(frame.size());
-  }
-
-  /**
-   * Prepares to receive the next tensor that the peer {@linkplain GroupCommunicator#send sends}.
-   * Returns an action that writes it into a tensor of that length. Allocate that tensor only after
-   * this method returns.
-   */
-  public Consumer<Tensor> prepareReceive(long length, DataType type) {
-    long bytes = length * type.bytes();
-    if (bytes <= eagerLimitBytes) {
-      return tensor -> communicator.receive(tensor, rank);
-    }
-    TensorTransfer buffered =
-        new TensorTransfer(
-            communicator.transferContext, placeholderTensor(length, type), rank, false, timeout);
-    member.transfer(buffered.keepingChunks());
-    raiseEagerLimit(bytes);
-    return tensor ->
-        member.call(
-            () -> {
-              buffered.replayInto(
-                  new TensorTransfer(communicator.context(), tensor, rank, false, timeout));
-              return tensor;
-            });
-  }
-
-  /** Returns a tensor of the given length that repeats one small buffer. */
-  private static Tensor placeholderTensor(long length, DataType type) {
-    Tensor page =
-        Tensor.wrap(ByteBuffer.allocate(SMALL_BYTES).order(ByteOrder.LITTLE_ENDIAN), type);
-    return Tensor.concat(Collections.nCopies(Math.toIntExact(length / page.length() + 1), page))
-        .slice(0, length);
-  }
-
-  private void raiseEagerLimit(long arrivedBytes) {
-    eagerLimitBytes = Math.max(eagerLimitBytes, 2 * arrivedBytes);
+    eagerLimitBytes = Math.max(eagerLimitBytes, 2 * frame.size());
   }
 
   /** Reports to the worker's observers that it has encoded a frame, starting at {@code startNs}. */

@@ -4,21 +4,14 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.gradwire.LocalGroup;
-import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
-import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.call.FrameTransfer;
-import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.SplittableRandom;
-import java.util.function.Consumer;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.params.ParameterizedTest;
-import org.junit.jupiter.params.provider.EnumSource;
 
 /** A large size that a peer announces is allocated only as its bytes arrive. */
 class PeerChannelTest {
@@ -43,18 +36,12 @@ class PeerChannelTest {
   }
 
   /**
-   * The first frame and tensor are buffered until complete, and the second go straight to their
-   * destination.
+   * The first frame is buffered until complete, and the second goes straight to its destination.
    */
-  @ParameterizedTest
-  @EnumSource(DataType.class)
-  void largeFramesAndTensorsArriveWhole(DataType type) {
+  @Test
+  void largeFramesArriveWhole() {
     byte[] given = new byte[LARGE];
-    // Small byte values form no NaN, whose bits need not be preserved.
-    SplittableRandom random = new SplittableRandom(1);
-    for (int i = 0; i < given.length; i++) {
-      given[i] = (byte) random.nextInt(64);
-    }
+    new SplittableRandom(1).nextBytes(given);
     LocalGroup.run(
         2,
         world -> {
@@ -68,22 +55,8 @@ class PeerChannelTest {
                 assertThat(Arrays.mismatch(frame.toByteArray(), given)).isEqualTo(-1);
               }
             }
-            for (int turn = 0; turn < 2; turn++) {
-              if (world.rank() == 1) {
-                world.send(tensor(given, type), 0);
-              } else {
-                Consumer<Tensor> fill = line.prepareReceive(LARGE / type.bytes(), type);
-                byte[] got = new byte[LARGE];
-                fill.accept(tensor(got, type));
-                assertThat(Arrays.mismatch(got, given)).isEqualTo(-1);
-              }
-            }
           }
           return true;
         });
-  }
-
-  private static Tensor tensor(byte[] bytes, DataType type) {
-    return Tensor.wrap(ByteBuffer.wrap(bytes).order(ByteOrder.LITTLE_ENDIAN), type);
   }
 }

@@ -32,7 +32,7 @@ public final class ServerStrategyFactory implements ServerStrategyProvider {
   @Override
   public SyncStrategy open(WorkerContext worker, ModelState model) {
     return isSynchronous(worker)
-        ? new ServerGradientSync(worker, model)
+        ? new ServerSynchronousStrategy(worker, model)
         : new AsyncStrategy(worker, model);
   }
 }

@@ -35,8 +35,8 @@ import org.slf4j.LoggerFactory;
  * Synchronous training through parameter servers: the servers average each round's gradients, and
  * every rank runs the full optimizer.
  */
-final class ServerGradientSync extends SynchronousStrategy {
-  private static final Logger LOG = LoggerFactory.getLogger(ServerGradientSync.class);
+final class ServerSynchronousStrategy extends SynchronousStrategy {
+  private static final Logger LOG = LoggerFactory.getLogger(ServerSynchronousStrategy.class);
 
   /**
    * How often in a row the servers may drop a worker before it gives up. A worker that joins just
@@ -57,7 +57,7 @@ final class ServerGradientSync extends SynchronousStrategy {
 
   private long optimizerHash;
 
-  ServerGradientSync(WorkerContext workerContext, ModelState model) {
+  ServerSynchronousStrategy(WorkerContext workerContext, ModelState model) {
     super(workerContext, model);
     Compression compression = model.options().compression();
     minMembers = workerContext.settings().minMembers();
