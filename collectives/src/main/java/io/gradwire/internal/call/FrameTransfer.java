@@ -99,7 +99,9 @@ public final class FrameTransfer extends PeerTransfer {
               "a chunk has " + bytes.size() + " bytes, but " + bytesOf(chunk) + " were announced"));
     }
     if (frameBytes > limits.eagerBytes && chunk < chunks() - 1) {
-      bufferedChunks.add(copyOf(bytes));
+      PagedFrame copy = new PagedFrame();
+      copy.copyFrom(bytes);
+      bufferedChunks.add(copy);
       return;
     }
     frame.resizeKeepingCapacity(frameBytes);
@@ -107,11 +109,5 @@ public final class FrameTransfer extends PeerTransfer {
       frame.write(earlier * CHUNK_BYTES, bufferedChunks.remove(), 0, CHUNK_BYTES);
     }
     frame.write(chunk * CHUNK_BYTES, bytes, 0, bytes.size());
-  }
-
-  static PagedFrame copyOf(Frame chunk) {
-    PagedFrame copy = new PagedFrame();
-    copy.copyFrom(chunk);
-    return copy;
   }
 }

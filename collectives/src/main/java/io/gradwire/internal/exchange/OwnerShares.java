@@ -65,10 +65,6 @@ final class OwnerShares {
     return equal;
   }
 
-  double fractionOf(int member) {
-    return fractions[member];
-  }
-
   boolean isAboveAverage(int member) {
     return !equal && fractions[member] * memberCount() > 1;
   }

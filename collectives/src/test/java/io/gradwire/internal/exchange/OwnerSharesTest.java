@@ -17,7 +17,9 @@ class OwnerSharesTest {
   }
 
   static double[] fractions(OwnerShares shares) {
-    return IntStream.range(0, shares.memberCount()).mapToDouble(shares::fractionOf).toArray();
+    return IntStream.range(0, shares.memberCount())
+        .mapToDouble(member -> (shares.load(member) - 1) / (shares.memberCount() - 2))
+        .toArray();
   }
 
   @ParameterizedTest
