@@ -5,72 +5,35 @@ import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.SpooledFrame;
 import io.gradwire.internal.wire.WireReader;
-import io.netty.buffer.ByteBuf;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.function.Consumer;
 import java.util.function.Function;
 
 /**
- * A message of any length between two workers: a header of fields, followed by payload frames. As a
- * frame it is those parts one after another, which is how {@link BulkStream} sends it.
+ * A message of any length between two workers: a {@link BulkHeader}, followed by payload frames. As
+ * a frame it is those parts one after another, which is how {@link BulkStream} sends it.
+ *
+ * @param isHandover whether it holds residuals, which a receiver that has no room can decline
  */
-record BulkMessage(Kind kind, List<Frame> parts) implements Frame {
-  /** What a bulk message contains. The ordinal is the wire code. */
-  enum Kind {
-    /** The view number, and the result of a round that the receiver did not finish. */
-    RESULT,
-    /**
-     * A reducer's name, its model's signature, the extra donors' slices, and a snapshot's manifest.
-     */
-    MANIFEST,
-    /** A reducer's name, a piece's number, and that piece of its model's snapshot. */
-    PIECE,
-    /** A reducer's name, its model's position, and a result to apply there. */
-    REPLAY,
-    /**
-     * The number of finished rounds, the last round's view, and every reducer's position. The donor
-     * now waits for the joiner.
-     */
-    TICKET,
-    /** The signature of a call that has the same title as the joiner's but differs from it. */
-    CALL_MISMATCH,
-    /** The donor has stopped waiting for the joiner. */
-    TICKET_EXPIRED,
-    /**
-     * A reducer's name, the leaver's number of finished rounds, and a checkpoint container with its
-     * residuals.
-     */
-    RESIDUAL_HANDOVER,
-    /** Why a donor cannot send what the joiner needs. */
-    FAILURE
-  }
-
-  static BulkMessage failure(String reason) {
-    return of(Kind.FAILURE, out -> WireReader.writeText(out, reason));
-  }
-
-  static BulkMessage of(Kind kind, Consumer<ByteBuf> header) {
-    return of(kind, header, List.of());
-  }
-
-  static BulkMessage of(Kind kind, Consumer<ByteBuf> header, List<Frame> payloads) {
+record BulkMessage(boolean isHandover, List<Frame> parts) implements Frame {
+  static BulkMessage of(BulkHeader header, List<Frame> payloads) {
     List<Frame> parts = new ArrayList<>(payloads);
-    parts.add(0, Frame.of(WireReader.encode(header)));
-    return new BulkMessage(kind, parts);
+    parts.add(0, Frame.of(BulkHeader.CODEC.encode(header)));
+    return new BulkMessage(header instanceof BulkHeader.ResidualHandover, parts);
   }
 
   /** Returns a copy that does not change, which the caller must release. */
   BulkMessage copyTo(FrameSpool spool) {
-    return spoolAll(kind, parts, spool::copy);
+    return spoolAll(isHandover, parts, spool::copy);
   }
 
   /**
    * Builds a message with one spooled frame for each source. On failure it releases the frames
    * already made.
    */
-  static <T> BulkMessage spoolAll(Kind kind, List<T> sources, Function<T, SpooledFrame> spooler) {
+  static <T> BulkMessage spoolAll(
+      boolean isHandover, List<T> sources, Function<T, SpooledFrame> spooler) {
     List<Frame> spooled = new ArrayList<>(sources.size());
     try {
       sources.forEach(source -> spooled.add(spooler.apply(source)));
@@ -78,7 +41,7 @@ record BulkMessage(Kind kind, List<Frame> parts) implements Frame {
       spooled.forEach(SpooledFrame::release);
       throw e;
     }
-    return new BulkMessage(kind, spooled);
+    return new BulkMessage(isHandover, spooled);
   }
 
   /** Keeps the spooled frames until one more {@link #release}. */
@@ -91,8 +54,8 @@ record BulkMessage(Kind kind, List<Frame> parts) implements Frame {
     parts.forEach(SpooledFrame::release);
   }
 
-  WireReader header() {
-    return WireReader.of(parts.get(0).toByteArray());
+  BulkHeader header() {
+    return BulkHeader.CODEC.decode(WireReader.of(parts.get(0).toByteArray()));
   }
 
   List<Frame> payloads() {

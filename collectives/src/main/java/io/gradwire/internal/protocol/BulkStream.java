@@ -2,6 +2,7 @@ package io.gradwire.internal.protocol;
 
 import static java.util.Objects.requireNonNull;
 
+import io.gradwire.compress.Frame;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.internal.snapshot.SnapshotLoader;
 import io.gradwire.internal.wire.ChunkReader;
@@ -26,7 +27,7 @@ import org.slf4j.LoggerFactory;
  * stream. Each is a {@link ChunkedMessage} whose body is its parts, with this header:
  *
  * <pre>
- * | 12 u32 | kind of bulk message u8 | count u32 | the size of each part u64 |
+ * | 12 u32 | isHandover bool | count u32 | the size of each part u64 |
  * </pre>
  */
 final class BulkStream {
@@ -62,6 +63,10 @@ final class BulkStream {
     return kind == FIRST_CHUNK || kind == ChunkedMessage.CONTINUATION;
   }
 
+  void send(BulkHeader header, Frame... payloads) {
+    send(BulkMessage.of(header, List.of(payloads)));
+  }
+
   /** Queues a message, whose frames must not change until it has been sent. */
   void send(BulkMessage message) {
     ChunkedMessage chunks = new ChunkedMessage(out -> writeHeader(out, message), message);
@@ -69,9 +74,8 @@ final class BulkStream {
     unsentBytes += message.size();
   }
 
-  @SuppressWarnings("EnumOrdinal")
   private static void writeHeader(ByteBuf out, BulkMessage message) {
-    out.writeIntLE(FIRST_CHUNK).writeByte(message.kind().ordinal());
+    out.writeIntLE(FIRST_CHUNK).writeBoolean(message.isHandover());
     WireReader.writeList(out, message.parts(), part -> out.writeLongLE(part.size()));
   }
 
@@ -99,7 +103,7 @@ final class BulkStream {
   }
 
   /** Sends a message in place of all unsent ones. */
-  void endWith(BulkMessage last) {
+  void endWith(BulkHeader last) {
     cancel();
     send(last);
   }
@@ -144,16 +148,16 @@ final class BulkStream {
     try {
       return chunkReader.append(chunk);
     } catch (UncheckedIOException e) {
-      BulkMessage.Kind kind = requireNonNull(incoming).kind();
+      boolean isHandover = requireNonNull(incoming).isHandover();
       dropIncoming();
-      listener.onStorageFailure(peer, kind, e);
+      listener.onStorageFailure(peer, isHandover, e);
       return false;
     }
   }
 
   private void beginIncoming(WireReader in) {
     in.skip(Integer.BYTES);
-    BulkMessage.Kind kind = in.readOrdinal(BulkMessage.Kind.values());
+    boolean isHandover = in.readBoolean();
     List<Long> sizes = in.readList(in::readLong);
     long size = in.readLong();
     if (sizes.isEmpty()
@@ -165,27 +169,26 @@ final class BulkStream {
       throw new MalformedMessageException("announced a bulk message with impossible sizes");
     }
     dropIncoming();
-    incoming = allocate(kind, sizes, size - sizes.get(0));
+    incoming = allocate(isHandover, sizes, size - sizes.get(0));
     chunkReader.begin(size, incoming == null ? ChunkReader.Target.DISCARD : incoming::write);
   }
 
   /** Returns null if this worker has no use for so large a message, or no room for it. */
-  private @Nullable BulkMessage allocate(
-      BulkMessage.Kind kind, List<Long> sizes, long payloadBytes) {
+  private @Nullable BulkMessage allocate(boolean isHandover, List<Long> sizes, long payloadBytes) {
     if (payloadBytes > listener.bulkLimitBytes()) {
       LOG.warn(
-          "Skipping a {} from {}, which is larger than anything that this worker expects",
-          kind,
+          "Skipping {} from {}: that is larger than anything that this worker expects",
+          isHandover ? "the residuals" : "a result",
           peer.memberInfo);
-      if (kind == BulkMessage.Kind.RESIDUAL_HANDOVER) {
+      if (isHandover) {
         peer.send(new PeerMessage.HandoverAck(false));
       }
       return null;
     }
     try {
-      return BulkMessage.spoolAll(kind, sizes, spool::allocate);
+      return BulkMessage.spoolAll(isHandover, sizes, spool::allocate);
     } catch (UncheckedIOException e) {
-      listener.onStorageFailure(peer, kind, e);
+      listener.onStorageFailure(peer, isHandover, e);
       return null;
     }
   }

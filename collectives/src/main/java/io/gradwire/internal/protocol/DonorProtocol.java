@@ -147,8 +147,10 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
     SnapshotState model = state.model(name);
     if (model == null) {
       for (PendingJoiner joiner : waiting) {
+        byte[] signature = CallSignature.of("reduce, without a replica").encode();
         joiner.requestedModels.remove(name);
-        joiner.peer.bulkStream.send(SnapshotSender.noModel(name));
+        joiner.peer.bulkStream.send(
+            new BulkHeader.Manifest(name, signature, List.of(), new byte[0]));
       }
     } else if (!waiting.isEmpty() && model.canSave()) {
       List<PendingJoiner> ready =
@@ -179,7 +181,7 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
       send.run();
     } catch (UncheckedIOException | OutOfMemoryError e) {
       for (PendingJoiner joiner : receivers) {
-        reject(joiner, BulkMessage.failure(ErrorText.reason(e)));
+        reject(joiner, new BulkHeader.Failure(ErrorText.reason(e)));
         LOG.warn("Turning {} away, since {}", joiner.peer.memberInfo, ErrorText.reason(e));
       }
     }
@@ -198,19 +200,12 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
     List<PendingJoiner> followers =
         active.stream().filter(joiner -> joiner.followedModels.contains(model)).toList();
     if (model != null && !followers.isEmpty() && state.model(model) != null) {
-      BulkMessage step =
-          BulkMessage.of(
-              BulkMessage.Kind.REPLAY,
-              out -> {
-                WireReader.writeText(out, model);
-                WireReader.writeBytes(out, state.position(model));
-                result.write(out);
-              },
-              result.parts());
+      BulkHeader header =
+          new BulkHeader.Replay(model, state.position(model), WireReader.encode(result::write));
       sendOrReject(
           followers,
           () -> {
-            BulkMessage copy = step.copyTo(context.spool());
+            BulkMessage copy = BulkMessage.of(header, result.parts()).copyTo(context.spool());
             followers.forEach(joiner -> joiner.peer.bulkStream.send(copy));
             copy.release();
           });
@@ -245,7 +240,7 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
     if (joiner.hasTicket) {
       joiner.ticketDeadlineNs = backlog > 0 ? ticketDeadlineNs(nowNs) : joiner.ticketDeadlineNs;
       if (nowNs >= joiner.ticketDeadlineNs || !canAdmit.getAsBoolean()) {
-        reject(joiner, BulkMessage.of(BulkMessage.Kind.TICKET_EXPIRED, out -> {}));
+        reject(joiner, new BulkHeader.TicketExpired());
       }
       return;
     }
@@ -263,11 +258,7 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
         sendTicket(joiner, nowNs);
       }
     } else if (!joinRequest.wasEvicted() && joinRequest.title().equals(joinPoint.title())) {
-      reject(
-          joiner,
-          BulkMessage.of(
-              BulkMessage.Kind.CALL_MISMATCH,
-              out -> WireReader.writeBytes(out, joinPoint.encode())));
+      reject(joiner, new BulkHeader.CallMismatch(joinPoint.encode()));
     }
   }
 
@@ -279,14 +270,13 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
     joiner.hasTicket = true;
     joiner.ticketDeadlineNs = ticketDeadlineNs(nowNs);
     joiner.peer.bulkStream.send(
-        BulkMessage.of(
-            BulkMessage.Kind.TICKET,
-            out ->
-                state.writeTicket(
-                    out.writeLongLE(sequencer.finishedRounds()).writeIntLE(sequencer.lastView()))));
+        new BulkHeader.Ticket(
+            sequencer.finishedRounds(),
+            sequencer.lastView(),
+            WireReader.encode(state::writeTicket)));
   }
 
-  private static void reject(PendingJoiner joiner, BulkMessage reason) {
+  private static void reject(PendingJoiner joiner, BulkHeader reason) {
     joiner.rejected = true;
     joiner.peer.bulkStream.endWith(reason);
   }

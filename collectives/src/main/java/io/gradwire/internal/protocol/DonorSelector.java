@@ -1,7 +1,6 @@
 package io.gradwire.internal.protocol;
 
 import io.gradwire.internal.membership.MemberInfo;
-import io.gradwire.internal.settings.WorkerSettings;
 import java.util.Collection;
 import java.util.Comparator;
 import java.util.HashSet;
@@ -33,7 +32,7 @@ final class DonorSelector {
             .stream()
                 .filter(peer -> peer != leadDonor && isUsable(peer))
                 // Workers that join at the same time start with different members.
-                .sorted(Comparator.comparingInt(peer -> ranksAfter(self, peer.memberInfo)))
+                .sorted(Comparator.comparingInt(peer -> peer.ranksAfter(self)))
                 .limit(maxDonors - 1L)
                 .toList();
     return chosen.stream().allMatch(peer -> peer.link.isUp()) ? chosen : null;
@@ -45,10 +44,6 @@ final class DonorSelector {
     return peer.lossReason() == null
         && (relay == null || relay.isEmpty())
         && !excluded.contains(peer.memberInfo.incarnation());
-  }
-
-  private static int ranksAfter(MemberInfo self, MemberInfo other) {
-    return Math.floorMod(other.rank() - self.rank(), WorkerSettings.MAX_SIZE);
   }
 
   /** Records a failed attempt, and the extra donor that is to blame, if one is known. */

@@ -16,6 +16,7 @@ import io.gradwire.transport.internal.Connection;
 import java.util.List;
 import java.util.Optional;
 import java.util.function.Consumer;
+import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -41,7 +42,6 @@ public final class GroupProtocol {
   private final ProtocolContext context;
   private final ProtocolConfig config;
   private final ProtocolEnvironment environment;
-  private final TransferableState transferableState;
   private final CoordinatorClient.Factory membershipFactory;
   private final HostPort address;
   private WorkerIncarnation incarnation;
@@ -72,7 +72,6 @@ public final class GroupProtocol {
       HostPort address) {
     this.config = config;
     this.environment = environment;
-    this.transferableState = transferableState;
     this.membershipFactory = membershipFactory;
     this.address = address;
     context = new ProtocolContext(config, environment, transferableState);
@@ -177,56 +176,59 @@ public final class GroupProtocol {
    * result is the view.
    */
   public ProtocolTask<MembershipView> join() {
-    JoinDeadline deadline = new JoinDeadline(config, environment);
-    return new ProtocolTask<>() {
-      @Override
-      public @Nullable MembershipView poll() {
-        JoinerProtocol joinerProtocol = incarnation.joinerProtocol();
-        joined =
-            incarnation.sequencer.isRecovered()
-                || (joinerProtocol != null && joinerProtocol.leadDonor.link.isUp());
-        if (!joined) {
-          incarnation.requireProgressPossible(this::errorPrefix);
-          deadline.checkWhileForming(incarnation);
-        }
-        return joined ? incarnation.latestView() : null;
-      }
-
-      @Override
-      public String errorPrefix() {
-        return "the group did not form: ";
-      }
-    };
+    JoinDeadline deadline = new JoinDeadline(context);
+    Supplier<String> errorPrefix = () -> "the group did not form: ";
+    return ProtocolTask.of(
+        errorPrefix,
+        () -> {
+          JoinerProtocol joinerProtocol = incarnation.joinerProtocol();
+          joined =
+              incarnation.sequencer.isRecovered()
+                  || (joinerProtocol != null && joinerProtocol.leadDonor.link.isUp());
+          if (!joined) {
+            incarnation.requireProgressPossible(errorPrefix);
+            deadline.checkWhileForming(incarnation);
+          }
+          return joined ? incarnation.latestView() : null;
+        });
   }
 
   /** Brings a joiner's models up to date, without joining the view. */
   public ProtocolTask<Boolean> catchUp() {
-    JoinDeadline deadline = new JoinDeadline(config, environment);
-    return new ProtocolTask<>() {
-      @Override
-      public @Nullable Boolean poll() {
-        boolean done = incarnation.isActiveMember() || advanceJoin(null, deadline, this);
-        return done ? true : null;
-      }
-
-      @Override
-      public String errorPrefix() {
-        return "cannot join: ";
-      }
-    };
+    JoinDeadline deadline = new JoinDeadline(context);
+    Supplier<String> errorPrefix = () -> "cannot join: ";
+    return ProtocolTask.of(
+        errorPrefix,
+        () ->
+            (incarnation.isActiveMember() || advanceJoin(null, deadline, errorPrefix))
+                ? true
+                : null);
   }
 
-  /** See {@link GroupAbortTask}. */
+  /**
+   * Has a joiner fail the running group with a mismatch. It sends an abort to its lead donor, whose
+   * failure reaches the other members, and waits until that donor has gone. If the joiner left at
+   * once, the donor might learn that from the coordinator first, and drop the abort.
+   */
   public ProtocolTask<Boolean> stopGroup(String reason) {
-    return new GroupAbortTask(() -> incarnation.joinerProtocol(), reason);
+    JoinerProtocol joiner = incarnation.joinerProtocol();
+    if (joiner != null) {
+      joiner.leadDonor.send(new PeerMessage.Abort(0, true, reason));
+    }
+    return ProtocolTask.of(
+        () -> "cannot stop the group: ",
+        () -> (joiner == null || joiner.leadDonor.lossReason() != null) ? true : null);
   }
 
   /**
    * Takes one step towards joining at the given call. Returns whether the models have caught up.
    */
   private boolean advanceJoin(
-      @Nullable CallSignature joinPoint, JoinDeadline deadline, ProtocolTask<?> task) {
-    dropStaleState();
+      @Nullable CallSignature joinPoint, JoinDeadline deadline, Supplier<String> errorPrefix) {
+    if (hasStaleState) {
+      hasStaleState = false;
+      context.state().dropResiduals();
+    }
     JoinerProtocol joinerProtocol = incarnation.joinerProtocol();
     boolean caughtUp = false;
     if (joinerProtocol != null && !joinerProtocol.hasTicket()) {
@@ -240,16 +242,9 @@ public final class GroupProtocol {
         joinerProtocol.requestJoin(joinPoint, evicted);
       }
     }
-    incarnation.requireProgressPossible(task::errorPrefix);
-    deadline.checkWhileJoining(incarnation, task::errorPrefix);
+    incarnation.requireProgressPossible(errorPrefix);
+    deadline.checkWhileJoining(incarnation, errorPrefix);
     return caughtUp;
-  }
-
-  private void dropStaleState() {
-    if (hasStaleState) {
-      hasStaleState = false;
-      transferableState.dropResiduals();
-    }
   }
 
   /**
@@ -270,27 +265,21 @@ public final class GroupProtocol {
   }) // A task returns null for "not yet".
   public ProtocolTask<Optional<RoundResult>> runIfMember(PendingCall pendingCall) {
     ProtocolTask<RoundResult> call = new CollectiveCallTask(pendingCall, false);
-    return new ProtocolTask<>() {
-      @Override
-      public @Nullable Optional<RoundResult> poll() {
-        if (!incarnation.isActiveMember()) {
-          return Optional.empty();
-        }
-        RoundResult result = call.poll();
-        return result == null ? null : Optional.of(result);
-      }
-
-      @Override
-      public String errorPrefix() {
-        return call.errorPrefix();
-      }
-    };
+    return ProtocolTask.of(
+        call::errorPrefix,
+        () -> {
+          if (!incarnation.isActiveMember()) {
+            return Optional.empty();
+          }
+          RoundResult result = call.poll();
+          return result == null ? null : Optional.of(result);
+        });
   }
 
   private final class CollectiveCallTask implements ProtocolTask<RoundResult> {
     private final PendingCall pendingCall;
     private final boolean isJoinPoint;
-    private final JoinDeadline deadline = new JoinDeadline(config, environment);
+    private final JoinDeadline deadline = new JoinDeadline(context);
     private @Nullable WorkerIncarnation startedIn;
     private boolean stale;
 
@@ -302,8 +291,8 @@ public final class GroupProtocol {
     @Override
     public @Nullable RoundResult poll() {
       if (!incarnation.isActiveMember()) {
-        stale |= startedIn != null || hasStaleState || !transferableState.models().isEmpty();
-        advanceJoin(pendingCall.baseSignature(), deadline, this);
+        stale |= startedIn != null || hasStaleState || !context.state().models().isEmpty();
+        advanceJoin(pendingCall.baseSignature(), deadline, this::errorPrefix);
         return null;
       }
       if (startedIn != incarnation) {
@@ -320,7 +309,7 @@ public final class GroupProtocol {
         incarnation.requireProgressPossible(this::errorPrefix);
       } else {
         evicted = false;
-        transferableState.onRoundFinished(result);
+        context.state().onRoundFinished(result);
       }
       return result;
     }
@@ -354,24 +343,19 @@ public final class GroupProtocol {
   public ProtocolTask<Boolean> confirmLastRound() {
     WorkerIncarnation startedIn = incarnation;
     startedIn.commitBarrier.reset(false);
-    return new ProtocolTask<>() {
-      @Override
-      public @Nullable Boolean poll() {
-        if (incarnation != startedIn || !incarnation.isActiveMember()) {
-          return false;
-        }
-        if (!config.isElastic() || incarnation.commitBarrier.isConfirmed(peer -> false)) {
-          return true;
-        }
-        incarnation.requireProgressPossible(this::errorPrefix);
-        return null;
-      }
-
-      @Override
-      public String errorPrefix() {
-        return "cannot save, since the last round is not final: ";
-      }
-    };
+    Supplier<String> errorPrefix = () -> "cannot save, since the last round is not final: ";
+    return ProtocolTask.of(
+        errorPrefix,
+        () -> {
+          if (incarnation != startedIn || !incarnation.isActiveMember()) {
+            return false;
+          }
+          if (!config.isElastic() || incarnation.commitBarrier.isConfirmed(peer -> false)) {
+            return true;
+          }
+          incarnation.requireProgressPossible(errorPrefix);
+          return null;
+        });
   }
 
   /**
@@ -382,7 +366,7 @@ public final class GroupProtocol {
   public ProtocolTask<LeaveProtocol.Outcome> leave(boolean handsOver) {
     leaving = true;
     incarnation.pointToPoint.fail(GroupProtocol::failAsLeft);
-    return new LeaveProtocol(incarnation, config, transferableState, handsOver, evicted);
+    return new LeaveProtocol(incarnation, context, handsOver, evicted);
   }
 
   /** Sends the members the reason why this worker stops, and closes. */

@@ -28,9 +28,9 @@ final class JoinDeadline {
   private long nextLogNs;
   private long receivedBytes;
 
-  JoinDeadline(ProtocolConfig config, ProtocolEnvironment environment) {
-    this.config = config;
-    this.environment = environment;
+  JoinDeadline(ProtocolContext context) {
+    config = context.config();
+    environment = context.environment();
   }
 
   /** Restarts the timeout at the next check. */

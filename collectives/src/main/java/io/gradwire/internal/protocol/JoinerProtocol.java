@@ -64,22 +64,22 @@ final class JoinerProtocol {
   }
 
   /** Queues a message for the caller's thread, which is the only one that may touch the models. */
-  void receive(RemotePeer from, BulkMessage message) {
-    if (message.kind() == BulkMessage.Kind.PIECE) {
-      WireReader in = message.header();
-      SnapshotDownload download = downloads.get(in.readText());
+  void receive(RemotePeer from, BulkHeader header, BulkMessage message) {
+    if (header instanceof BulkHeader.Piece piece) {
+      SnapshotDownload download = downloads.get(piece.model());
       if (download == null || (from != leadDonor && !download.extraDonors.contains(from))) {
         throw new MalformedMessageException("sent a piece of a snapshot unasked");
       }
-      download.add(from, in.readInt(), message);
-    } else if (from == leadDonor && message.kind() == BulkMessage.Kind.FAILURE) {
-      refusal = message.header().readText();
+      download.add(from, piece.index(), message);
+    } else if (header instanceof BulkHeader.Failure failure && from == leadDonor) {
+      refusal = failure.reason();
+    } else if (header instanceof BulkHeader.Failure failure) {
+      onDonorFailure(from, "cannot send its slice, since " + failure.reason());
+    } else if (header instanceof BulkHeader.TicketExpired) {
+      failed |= from == leadDonor;
     } else if (from == leadDonor) {
       queued.add(message.retain());
       queuedBytes += message.size();
-      failed |= message.kind() == BulkMessage.Kind.TICKET_EXPIRED;
-    } else if (message.kind() == BulkMessage.Kind.FAILURE) {
-      onDonorFailure(from, "cannot send its slice, since " + message.header().readText());
     }
     // If the program is busy elsewhere, or a slice is late, and this much has queued up, starting
     // again from a new snapshot is cheaper than replaying it.
@@ -142,7 +142,7 @@ final class JoinerProtocol {
     } catch (MalformedMessageException e) {
       throw RoundRunner.protocolError("cannot join: " + leadDonor.memberInfo, e);
     }
-    return models.stream().allMatch(this::isLoaded) && (!busy || replays >= MAX_REPLAYS);
+    return !failed && models.stream().allMatch(this::isLoaded) && (!busy || replays >= MAX_REPLAYS);
   }
 
   private void requestModel(String model, MemberInfo self, Collection<RemotePeer> members) {
@@ -187,39 +187,46 @@ final class JoinerProtocol {
   }
 
   private void handle(BulkMessage message, MemberInfo self) {
-    WireReader in = message.header();
-    if (message.kind() == BulkMessage.Kind.TICKET && joinPoint != null) {
-      sequencer.startAt(in.readLong(), in.readInt());
-      state.applyTicket(in);
+    BulkHeader header = message.header();
+    if (header instanceof BulkHeader.Manifest manifest && !isLoaded(manifest.model())) {
+      beginDownload(manifest, self);
+    } else if (header instanceof BulkHeader.Replay replay && isLoaded(replay.model())) {
+      if (openModel(replay.model()) != null) {
+        RoundResult result = RoundResult.read(WireReader.of(replay.result()), message.payloads());
+        state.replay(replay.model(), replay.position(), result);
+        replays++;
+      }
+    } else if (header instanceof BulkHeader.Ticket ticket && joinPoint != null) {
+      state.applyTicket(WireReader.of(ticket.reducers()));
+      sequencer.startAt(ticket.finishedRounds(), ticket.lastView());
       context.donorSelector().onJoined();
       hasTicket = true;
-    } else if (message.kind() == BulkMessage.Kind.CALL_MISMATCH && joinPoint != null) {
-      throw mismatch(joinPoint, self, CallSignature.decode(in.readBytes()));
-    } else if (message.kind() != BulkMessage.Kind.TICKET_EXPIRED) {
-      handleModelMessage(message, in.readText(), in, self);
+    } else if (header instanceof BulkHeader.CallMismatch call && joinPoint != null) {
+      throw mismatch(joinPoint, self, CallSignature.decode(call.signature()));
+    } else {
+      throw new MalformedMessageException("sent a message for joiners out of turn");
     }
   }
 
-  private void handleModelMessage(
-      BulkMessage message, String name, WireReader in, MemberInfo self) {
+  /**
+   * Returns null, and fails the attempt, if the model's replica has been closed. A new one with the
+   * same name must start from a new snapshot.
+   */
+  private @Nullable SnapshotState openModel(String name) {
     SnapshotState model = state.model(name);
-    SnapshotDownload download = downloads.get(name);
-    if (model == null) {
-      // The model's replica has been closed, and a new one with the same name must start from a new
-      // snapshot.
-      failed = true;
-    } else if (message.kind() == BulkMessage.Kind.MANIFEST && download != null && !isLoaded(name)) {
-      CallSignature theirs = CallSignature.decode(in.readBytes());
+    failed |= model == null;
+    return model;
+  }
+
+  private void beginDownload(BulkHeader.Manifest manifest, MemberInfo self) {
+    SnapshotState model = openModel(manifest.model());
+    SnapshotDownload download = downloads.get(manifest.model());
+    if (model != null && download != null) {
+      CallSignature theirs = CallSignature.decode(manifest.signature());
       if (theirs.hash() != model.signature().hash()) {
         throw mismatch(model.signature(), self, theirs);
       }
-      List<SnapshotSlice> slices = in.readList(() -> SnapshotSlice.read(in));
-      download.begin(new SnapshotLoader(model, in.readBytes()), slices);
-    } else if (message.kind() == BulkMessage.Kind.REPLAY && isLoaded(name)) {
-      state.replay(name, in.readBytes(), RoundResult.read(in, message.payloads()));
-      replays++;
-    } else {
-      throw new MalformedMessageException("sent a " + message.kind() + " out of turn");
+      download.begin(new SnapshotLoader(model, manifest.manifest()), manifest.slices());
     }
   }
 

@@ -4,7 +4,6 @@ import io.gradwire.GroupLostException;
 import io.gradwire.compress.Frame;
 import io.gradwire.internal.membership.ProtocolConfig;
 import io.gradwire.internal.wire.SpooledFrame;
-import io.gradwire.internal.wire.WireReader;
 import java.io.UncheckedIOException;
 import java.util.Comparator;
 import java.util.Iterator;
@@ -42,14 +41,10 @@ public final class LeaveProtocol implements ProtocolTask<LeaveProtocol.Outcome> 
   private @Nullable RemotePeer successor;
 
   LeaveProtocol(
-      WorkerIncarnation incarnation,
-      ProtocolConfig config,
-      TransferableState transferableState,
-      boolean handsOver,
-      boolean evicted) {
+      WorkerIncarnation incarnation, ProtocolContext context, boolean handsOver, boolean evicted) {
     this.incarnation = incarnation;
-    this.config = config;
-    this.transferableState = transferableState;
+    config = context.config();
+    transferableState = context.state();
     this.handsOver = handsOver && config.isElastic();
     this.evicted = evicted;
     finishesJob = !handsOver && config.isElastic() && incarnation.leaderTracker.wasLeaderQueried();
@@ -118,38 +113,29 @@ public final class LeaveProtocol implements ProtocolTask<LeaveProtocol.Outcome> 
     // The successor is chosen from the view without us, which also lacks the members that are
     // leaving at the same time.
     if (successor == null && incarnation.sequencer.activeView() == null) {
-      int rank = incarnation.self().rank();
-      RemotePeer next =
-          incarnation.peers().stream()
-              .filter(
-                  peer ->
-                      peer.lossReason() == null
-                          && !peer.sentLeaveNotice
-                          && peer.handoverAcks.isEmpty())
-              .min(
-                  Comparator.<RemotePeer, Boolean>comparing(peer -> !peer.link.isUp())
-                      .thenComparingInt(
-                          peer ->
-                              Math.floorMod(
-                                  peer.memberInfo.rank() - rank, config.groupConfig().size())))
-              .orElse(null);
+      RemotePeer next = chooseSuccessor();
       if (next == null) {
         return Outcome.NO_SUCCESSOR;
       }
       successor = next;
+      long rounds = incarnation.sequencer.finishedRounds();
       residuals.forEach(
           (name, frame) ->
-              next.bulkStream.send(
-                  BulkMessage.of(
-                      BulkMessage.Kind.RESIDUAL_HANDOVER,
-                      out -> {
-                        WireReader.writeText(out, name);
-                        out.writeLongLE(incarnation.sequencer.finishedRounds());
-                      },
-                      List.of(frame))));
+              next.bulkStream.send(new BulkHeader.ResidualHandover(name, rounds), frame));
       next.bulkStream.advance();
     }
     return null;
+  }
+
+  /** Prefers the next rank whose link is up, and skips members that have declined. */
+  private @Nullable RemotePeer chooseSuccessor() {
+    return incarnation.peers().stream()
+        .filter(peer -> peer.lossReason() == null && !peer.sentLeaveNotice)
+        .filter(peer -> peer.handoverAcks.isEmpty())
+        .min(
+            Comparator.<RemotePeer, Boolean>comparing(peer -> !peer.link.isUp())
+                .thenComparingInt(peer -> peer.ranksAfter(incarnation.self())))
+        .orElse(null);
   }
 
   @Override

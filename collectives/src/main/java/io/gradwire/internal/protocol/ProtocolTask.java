@@ -1,6 +1,7 @@
 package io.gradwire.internal.protocol;
 
 import io.gradwire.GradwireException;
+import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -16,4 +17,18 @@ public interface ProtocolTask<T> {
 
   /** Returns the start of an error message about this task, up to the cause. */
   String errorPrefix();
+
+  static <T> ProtocolTask<T> of(Supplier<String> errorPrefix, Supplier<@Nullable T> poll) {
+    return new ProtocolTask<>() {
+      @Override
+      public @Nullable T poll() {
+        return poll.get();
+      }
+
+      @Override
+      public String errorPrefix() {
+        return errorPrefix.get();
+      }
+    };
+  }
 }

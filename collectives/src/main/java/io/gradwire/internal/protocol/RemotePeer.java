@@ -5,6 +5,7 @@ import io.gradwire.internal.exchange.RoundMessage;
 import io.gradwire.internal.membership.MemberInfo;
 import io.gradwire.internal.mesh.LinkMesh;
 import io.gradwire.internal.mesh.ReliableLink;
+import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.ProtocolEnvironment;
@@ -35,7 +36,7 @@ final class RemotePeer implements ReliableLink.Receiver {
     void onBulkMessage(RemotePeer from, BulkMessage message);
 
     /** There is no memory or disk space for an incoming bulk message. */
-    void onStorageFailure(RemotePeer from, BulkMessage.Kind kind, UncheckedIOException cause);
+    void onStorageFailure(RemotePeer from, boolean isHandover, UncheckedIOException cause);
 
     /** Returns the largest allowed size of a bulk message's payloads. */
     long bulkLimitBytes();
@@ -116,9 +117,7 @@ final class RemotePeer implements ReliableLink.Receiver {
   }
 
   void send(StreamId stream, PeerMessage message) {
-    ByteBuf out = environment.allocate(2 * RoundMessage.HEADER_BYTES);
-    message.write(out);
-    link.send(stream, out);
+    link.send(stream, message.encode(environment));
     link.flush();
   }
 
@@ -140,6 +139,11 @@ final class RemotePeer implements ReliableLink.Receiver {
     }
     link.send(StreamId.SENDS, out.writerIndex(RoundMessage.HEADER_BYTES + size));
     link.flush();
+  }
+
+  /** Orders the peers by rank, starting after {@code self} and wrapping around. */
+  int ranksAfter(MemberInfo self) {
+    return Math.floorMod(memberInfo.rank() - self.rank(), WorkerSettings.MAX_SIZE);
   }
 
   /**

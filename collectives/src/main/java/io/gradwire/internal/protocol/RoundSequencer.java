@@ -144,11 +144,9 @@ final class RoundSequencer {
    * Accepts a result that a member has forwarded in this view. One from an older view is ignored,
    * since it would finish a round after we have reported our count.
    */
-  void onForwardedResult(BulkMessage message) {
-    WireReader header = message.header();
-    int view = header.readInt();
-    if (activeView != null && view == activeView.number()) {
-      forwarded = RoundResult.read(header, message.payloads());
+  void onForwardedResult(BulkHeader.ForwardedResult header, BulkMessage message) {
+    if (activeView != null && header.view() == activeView.number()) {
+      forwarded = RoundResult.read(WireReader.of(header.result()), message.payloads());
       forwardedMessages.add(message.retain());
     }
   }
@@ -301,11 +299,9 @@ final class RoundSequencer {
     for (RemotePeer peer : view.peers) {
       if (isBehind(requireNonNull(peer.viewReport), own)) {
         RoundResult result = requireNonNull(lastResult);
-        peer.bulkStream.send(
-            BulkMessage.of(
-                BulkMessage.Kind.RESULT,
-                out -> result.write(out.writeIntLE(view.number())),
-                result.parts()));
+        BulkHeader header =
+            new BulkHeader.ForwardedResult(view.number(), WireReader.encode(result::write));
+        peer.bulkStream.send(BulkMessage.of(header, result.parts()));
       }
     }
   }

@@ -26,7 +26,7 @@ final class SendReceiveTags {
    * @param step the same count just after its latest join point
    * @param firstStep the step in which the worker first used this direction, if it has
    */
-  record Tag(long round, long step, long firstStep) {}
+  public record Tag(long round, long step, long firstStep) {}
 
   private final boolean elastic;
   private final Map<Integer, Long> firstSendSteps = new HashMap<>();

@@ -1,10 +1,8 @@
 package io.gradwire.internal.protocol;
 
-import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.snapshot.SnapshotState;
 import io.gradwire.internal.snapshot.SnapshotWriter;
-import io.gradwire.internal.wire.WireReader;
 import io.gradwire.transport.internal.ErrorText;
 import java.io.UncheckedIOException;
 import java.util.ArrayList;
@@ -67,40 +65,15 @@ final class SnapshotSender {
     String model = request.model();
     List<SnapshotSlice> slices = requestSlices(joiner, request, snapshot);
     joiner.bulkStream.send(
-        BulkMessage.of(
-            BulkMessage.Kind.MANIFEST,
-            out -> {
-              WireReader.writeText(out, model);
-              WireReader.writeBytes(out, state.signature().encode());
-              WireReader.writeList(out, slices, slice -> slice.write(out));
-              WireReader.writeBytes(out, snapshot.manifest());
-            }));
+        new BulkHeader.Manifest(model, state.signature().encode(), slices, snapshot.manifest()));
     int start = slices.isEmpty() ? 0 : slices.get(slices.size() - 1).end();
     sendPieces(joiner, model, snapshot, start, snapshot.pieceCount());
   }
 
-  /** Returns the manifest for a reducer that has no model here, which matches no joiner's. */
-  static BulkMessage noModel(String reducer) {
-    return BulkMessage.of(
-        BulkMessage.Kind.MANIFEST,
-        out -> {
-          WireReader.writeText(out, reducer);
-          WireReader.writeBytes(out, CallSignature.of("reduce, without a replica").encode());
-        });
-  }
-
   private static void sendPieces(
       RemotePeer joiner, String model, SnapshotWriter snapshot, int start, int end) {
-    for (int i = start; i < end; i++) {
-      int index = i;
-      joiner.bulkStream.send(
-          BulkMessage.of(
-              BulkMessage.Kind.PIECE,
-              out -> {
-                WireReader.writeText(out, model);
-                out.writeIntLE(index);
-              },
-              List.of(snapshot.piece(index))));
+    for (int index = start; index < end; index++) {
+      joiner.bulkStream.send(new BulkHeader.Piece(model, index), snapshot.piece(index));
     }
   }
 
@@ -141,13 +114,13 @@ final class SnapshotSender {
       RemotePeer joiner, PeerMessage.SliceRequest request, @Nullable SnapshotWriter snapshot) {
     SnapshotSlice slice = request.slice();
     if (snapshot == null || slice.end() > snapshot.sharedPieceCount()) {
-      joiner.bulkStream.endWith(BulkMessage.failure("it does not have that round's model"));
+      joiner.bulkStream.endWith(new BulkHeader.Failure("it does not have that round's model"));
       return;
     }
     try {
       sendPieces(joiner, request.model(), snapshot, slice.start(), slice.end());
     } catch (UncheckedIOException | OutOfMemoryError e) {
-      joiner.bulkStream.endWith(BulkMessage.failure(ErrorText.reason(e)));
+      joiner.bulkStream.endWith(new BulkHeader.Failure(ErrorText.reason(e)));
     }
   }
 }

@@ -14,7 +14,6 @@ import io.gradwire.internal.membership.MembershipView;
 import io.gradwire.internal.membership.ProtocolConfig;
 import io.gradwire.internal.mesh.LinkMesh;
 import io.gradwire.internal.wire.ProtocolEnvironment;
-import io.gradwire.internal.wire.WireReader;
 import java.io.UncheckedIOException;
 import java.util.Collection;
 import java.util.List;
@@ -43,7 +42,6 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
   private final ProtocolContext context;
   private final ProtocolConfig config;
   private final ProtocolEnvironment environment;
-  private final TransferableState transferableState;
   private final DonorProtocol donorProtocol;
   private final SnapshotSender snapshotSender;
   private final PeerSet peers;
@@ -64,7 +62,7 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
   /** The first peer that aborted over a mismatch, which fails the whole group. */
   private @Nullable RemotePeer mismatchReporter;
 
-  /** Whether that peer was a joiner. See {@link GroupAbortTask}. */
+  /** Whether that peer was a joiner. See {@link GroupProtocol#stopGroup}. */
   private boolean stoppedByJoiner;
 
   @SuppressWarnings("NullAway") // The membership does not call back during construction.
@@ -76,7 +74,6 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
     this.context = context;
     config = context.config();
     environment = context.environment();
-    transferableState = context.state();
     leaderTracker = context.leaderTracker();
     this.self = self;
     sequencer = new RoundSequencer(config.isElastic());
@@ -219,23 +216,24 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
 
   @Override
   public void onBulkMessage(RemotePeer from, BulkMessage message) {
-    if (message.kind() == BulkMessage.Kind.RESULT) {
-      sequencer.onForwardedResult(message);
-    } else if (message.kind() == BulkMessage.Kind.RESIDUAL_HANDOVER) {
-      WireReader header = message.header();
-      from.send(
-          new PeerMessage.HandoverAck(
-              !leaving
-                  && transferableState.acceptResiduals(
-                      header.readText(), header.readLong(), message.payload())));
+    BulkHeader header = message.header();
+    if (header instanceof BulkHeader.ForwardedResult forwarded) {
+      sequencer.onForwardedResult(forwarded, message);
+    } else if (header instanceof BulkHeader.ResidualHandover handover) {
+      boolean accepted =
+          !leaving
+              && context
+                  .state()
+                  .acceptResiduals(handover.reducer(), handover.leaverRounds(), message.payload());
+      from.send(new PeerMessage.HandoverAck(accepted));
     } else if (joinerProtocol != null && !wasMember) {
-      joinerProtocol.receive(from, message);
+      joinerProtocol.receive(from, header, message);
     }
   }
 
   @Override
-  public void onStorageFailure(RemotePeer from, BulkMessage.Kind kind, UncheckedIOException cause) {
-    if (kind == BulkMessage.Kind.RESIDUAL_HANDOVER) {
+  public void onStorageFailure(RemotePeer from, boolean isHandover, UncheckedIOException cause) {
+    if (isHandover) {
       LOG.warn("Declining the residuals of {}, since {}", from.memberInfo, cause.getMessage());
       from.send(new PeerMessage.HandoverAck(false));
     } else if (from.index >= 0 || !wasMember) {
@@ -247,7 +245,7 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
   public long bulkLimitBytes() {
     RoundInput roundInput = sequencer.roundInput();
     return Math.max(
-        transferableState.maxBytes(), roundInput == null ? 0 : roundInput.maxResultBytes());
+        context.state().maxBytes(), roundInput == null ? 0 : roundInput.maxResultBytes());
   }
 
   @Override
@@ -302,7 +300,7 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
         throw new MismatchException(requireNonNull(requireNonNull(mismatchReporter).lossReason()));
       }
       if (joinerProtocol != null) {
-        leaderTracker.requireUnfinishedJob(sequencer, transferableState);
+        leaderTracker.requireUnfinishedJob(sequencer, context.state());
       }
       donorProtocol.sendSnapshots(roundInput, false);
     }

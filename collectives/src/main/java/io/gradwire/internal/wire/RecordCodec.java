@@ -19,8 +19,8 @@ import java.util.function.Function;
 /**
  * Encodes control messages that are records, so that a record's declaration is its only definition.
  * A message is a type byte followed by its components in order. A component is an int (32 bits), a
- * long (64), a boolean, an enum, a string, a {@link BitSet} (as bytes), a record or a list of
- * these, in the formats of {@link WireReader}.
+ * long (64), a boolean, an enum, a string, bytes, a {@link BitSet} (as bytes), a record or a list
+ * of these, in the formats of {@link WireReader}.
  *
  * <p>It boxes every field, so it is not for the messages of rounds. Nor is it for stored data,
  * whose format must not change with a record.
@@ -39,6 +39,9 @@ public final class RecordCodec<M> {
   private static final Format INT =
       new Format((out, value) -> out.writeIntLE((Integer) value), WireReader::readInt);
 
+  private static final Format LONG =
+      new Format((out, value) -> out.writeLongLE((Long) value), WireReader::readLong);
+
   private static final Map<Type, Format> SIMPLE_FORMATS =
       Map.of(
           int.class,
@@ -46,12 +49,17 @@ public final class RecordCodec<M> {
           Integer.class,
           INT,
           long.class,
-          new Format((out, value) -> out.writeLongLE((Long) value), WireReader::readLong),
+          LONG,
+          Long.class,
+          LONG,
           boolean.class,
           new Format((out, value) -> out.writeBoolean((Boolean) value), WireReader::readBoolean),
           String.class,
           new Format(
               (out, value) -> WireReader.writeText(out, (String) value), WireReader::readText),
+          byte[].class,
+          new Format(
+              (out, value) -> WireReader.writeBytes(out, (byte[]) value), WireReader::readBytes),
           BitSet.class,
           new Format(
               (out, value) -> WireReader.writeBytes(out, ((BitSet) value).toByteArray()),

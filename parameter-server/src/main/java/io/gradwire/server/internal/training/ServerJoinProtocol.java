@@ -123,16 +123,13 @@ final class ServerJoinProtocol {
     }
     long label = version;
     Function<TensorSession, CompletableFuture<Boolean>> put =
-        session ->
-            session
-                .putBlob(label, true, bytes)
-                .thenApply(
-                    unused -> {
-                      SpooledFrame.release(bytes);
-                      return true;
-                    });
+        session -> session.putBlob(label, true, bytes).thenApply(unused -> true);
     if (request == ServerReply.SnapshotRequest.BEFORE_NEXT_PUSH) {
-      tensor.call("donate", put);
+      try {
+        tensor.call("donate", put);
+      } finally {
+        SpooledFrame.release(bytes);
+      }
       return;
     }
     donation =
@@ -145,6 +142,8 @@ final class ServerJoinProtocol {
                     "A snapshot has not reached its server, which will ask again: {}",
                     e.getMessage());
                 return false;
+              } finally {
+                SpooledFrame.release(bytes);
               }
             });
   }
