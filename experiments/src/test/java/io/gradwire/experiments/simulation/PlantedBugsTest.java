@@ -49,7 +49,7 @@ class PlantedBugsTest {
         replacing("a result that cannot be passed on needs a vote", "= _ &&", "= false &&")
             .in(CollectivesScenario.class, PlantedBugsTest::crashesAmongSeparateResults),
         removing("a joiner's round count is checked against the members'")
-            .in(CollectivesScenario.class, PlantedBugsTest::hasSeveralLateJoiners),
+            .in(CollectivesScenario.class, PlantedBugsTest::cutsLinksWhileSeveralJoin),
         replacing("a stale gradient is not contributed", "_ || _", "false"),
         replacing("a joiner contributes only once it has the group's weights", "_ > 0", "false"),
         removing("a new connection resends what the old one lost"),
@@ -82,8 +82,9 @@ class PlantedBugsTest {
         && Collections.frequency(job.faults(), Fault.CRASH) > 2;
   }
 
-  private static boolean hasSeveralLateJoiners(CollectivesScenario job) {
+  private static boolean cutsLinksWhileSeveralJoin(CollectivesScenario job) {
     return job.size() - job.initialWorkers() > 2
+        && Collections.frequency(job.faults(), Fault.CUT) > 3
         && job.window() < 3
         && job.latencyNs() > 25 * SimScheduler.MS;
   }

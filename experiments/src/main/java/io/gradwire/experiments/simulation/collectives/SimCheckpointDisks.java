@@ -29,7 +29,7 @@ final class SimCheckpointDisks {
   private final boolean sharesDisk;
   private final int failingMachine;
   private final int failurePhase;
-  private final Map<Integer, Set<CheckpointFile>> filesByDisk = new HashMap<>();
+  private final Map<Integer, Disk> disks = new HashMap<>();
   private final Map<CheckpointId, Set<Integer>> writers = new HashMap<>();
   private final CheckpointLossDetector detector = new CheckpointLossDetector();
 
@@ -44,9 +44,7 @@ final class SimCheckpointDisks {
    * its knowledge of the other workers' saves, does not.
    */
   void save(int machine, CheckpointRetention retention, long step, List<Integer> members) {
-    Disk disk =
-        new Disk(
-            filesByDisk.computeIfAbsent(sharesDisk ? 0 : machine, key -> new LinkedHashSet<>()));
+    Disk disk = disks.computeIfAbsent(sharesDisk ? 0 : machine, key -> new Disk());
     if (machine == failingMachine && (step + failurePhase) / FAILURES_IN_A_ROW % 2 == 0) {
       retention.onWriteFailed(disk);
       return;
@@ -60,10 +58,14 @@ final class SimCheckpointDisks {
       detector.onComplete(step);
     }
     retention.onWritten(disk, before, id, LINEAGE);
-    detector.findLoss(filesByDisk).ifPresent(finding -> check(false, "%s", finding));
+    Map<Integer, Set<CheckpointFile>> listings = new HashMap<>();
+    disks.forEach((number, each) -> listings.put(number, each.files));
+    detector.findLoss(listings).ifPresent(finding -> check(false, "%s", finding));
   }
 
-  private record Disk(Set<CheckpointFile> files) implements CheckpointStore {
+  /** Compared by identity, since a worker remembers its saves by their store. */
+  private static final class Disk implements CheckpointStore {
+    final Set<CheckpointFile> files = new LinkedHashSet<>();
 
     @Override
     public Collection<CheckpointFile> list() {
