@@ -17,7 +17,6 @@ import io.gradwire.spark.internal.BarrierJob;
 import io.gradwire.transport.internal.trust.KeyIdentity;
 import io.netty.handler.ssl.OpenSsl;
 import java.io.File;
-import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -30,8 +29,6 @@ import org.apache.spark.SparkException;
 import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.JavaRDD;
 import org.apache.spark.sql.SparkSession;
-import org.junit.jupiter.api.AfterAll;
-import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.MethodOrderer;
 import org.junit.jupiter.api.Order;
 import org.junit.jupiter.api.Tag;
@@ -46,20 +43,8 @@ import org.junit.jupiter.api.io.TempDir;
  */
 @TestMethodOrder(MethodOrderer.OrderAnnotation.class)
 @Tag("slow")
-class GradwireSparkTest {
+class GradwireSparkTest extends SparkRetryCases {
   private static final int LAST = Integer.MAX_VALUE;
-
-  private static SparkTestCluster cluster;
-
-  @BeforeAll
-  static void start() throws IOException {
-    cluster = new SparkTestCluster();
-  }
-
-  @AfterAll
-  static void stop() throws Exception {
-    cluster.close();
-  }
 
   /** This test runs first, so it also covers waiting for the executors. */
   @Test

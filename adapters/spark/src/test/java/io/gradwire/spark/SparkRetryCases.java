@@ -19,14 +19,15 @@ import java.util.concurrent.CompletionException;
 import org.apache.spark.api.java.JavaRDD;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
-import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Which failures of a Spark job are tried again, and which error is reported. */
-@Tag("slow")
-class SparkRetryTest {
-  private static SparkTestCluster cluster;
+/**
+ * Which failures of a Spark job are tried again, and which error is reported. {@link
+ * GradwireSparkTest} inherits these tests, so that only one cluster has to start.
+ */
+abstract class SparkRetryCases {
+  static SparkTestCluster cluster;
 
   @BeforeAll
   static void start() throws IOException {
