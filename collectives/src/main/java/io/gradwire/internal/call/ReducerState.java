@@ -41,6 +41,10 @@ import org.slf4j.LoggerFactory;
  *
  * <p>The compression's settings may change between two rounds. The <em>spec epoch</em> numbers
  * them: it rises with each step of a warm-up, and with each {@link #changeSpec}.
+ *
+ * <p>The kind {@code reducer} has a compressor's entries, {@code reducer/steps} (the rounds that
+ * determine the warm-up) and {@code reducer/weights} (up to five recent weights as f64). A file
+ * adds {@code reducer/rank} and the bit set {@code reducer/members}; the first release did not.
  */
 public final class ReducerState {
   /** The kind of a checkpoint that holds only a reducer's state. */

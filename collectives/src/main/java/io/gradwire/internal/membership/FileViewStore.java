@@ -33,6 +33,20 @@ import java.util.stream.Stream;
  *
  * member:  | rank u32 | incarnation u64 | port u32 | host text |
  * </pre>
+ *
+ * <p>The kind is {@code view}. Texts and lists start with a u32 count.
+ *
+ * <pre>
+ * job      the job's name
+ * terms    | world size u32 | minimum u32 |
+ * roster   | view u32 | list, oldest first, of: rank i32, incarnation u64, port u32, host text |
+ *          An empty list means that the group has ended.
+ * sites    a text for each member
+ * groups   list of: path text, list of ranks u32 in the parent, minimum u32, roster with each
+ *          member's site text appended
+ * keys     list of: incarnation u64, fingerprint text
+ * partial  marks a view that was recovered from the workers, so more groups may be running
+ * </pre>
  */
 public record FileViewStore(Path file, String job) implements ViewStore {
   private static final String KIND = "view";

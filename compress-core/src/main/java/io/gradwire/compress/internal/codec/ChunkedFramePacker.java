@@ -19,6 +19,9 @@ import java.util.List;
  * Packs the chunks of a step into one frame and back, for a {@link StatefulCodec} that has no frame
  * format of its own. The frame is a header, and then each chunk's size as a u64 followed by its
  * bytes.
+ *
+ * <p>The header has type 0 and density 1, and the sub-codecs' chunks follow in order. {@code
+ * LowRankCodec} and {@code CustomCodec} describe their chunks.
  */
 final class ChunkedFramePacker {
   private final StatefulCodec codec;

@@ -17,6 +17,25 @@ import java.util.Set;
 /**
  * The checkpoint entries that identify the codec which saved it: the spec and the layout's parts. A
  * stateless codec saves nothing else.
+ *
+ * <p>All entries of the kind {@code compressor}. {@code none} and {@code lz4} have only the first
+ * two. A restore refuses NaN, infinity, and a residual, carry or velocity that no part uses.
+ *
+ * <pre>
+ * codec/spec     text    the spec with every option
+ * part/NAME      text    the part's kind and shape, such as: compressed [784, 1024]
+ * codec/steps    number  the calls of compress, for the warm-up and stochastic rounding
+ * residual/NAME  fp32    what the part has not sent yet; absent means zeros
+ * carry/NAME     fp32    the owner residual, in the residual's units, for any number of ranks
+ * velocity/NAME  fp32    the momentum, unless that is 0 or the part is a statistic
+ * basis/NAME     fp32    the last Q of powersgd, vector after vector
+ * state/NAME     bytes   what a custom codec saved, if anything
+ * codec/I/...            the codec/ and part/ entries of sub-codec I
+ * </pre>
+ *
+ * With rules, sub-codec 0 is the first codec and sub-codec i the i-th rule. With powersgd or a
+ * custom codec alone, sub-codec 1 sends the remaining parts exactly. A worker that takes over
+ * several states adds their residuals, and takes basis and state from the first.
  */
 public record CodecCheckpointHeader(CodecSpec spec, Layout layout) implements CodecState {
   /** The checkpoint kind that a standalone compressor saves. */

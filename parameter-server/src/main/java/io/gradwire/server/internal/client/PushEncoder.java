@@ -29,6 +29,12 @@ import org.jspecify.annotations.Nullable;
 /**
  * Compresses a gradient into one frame for each server, and holds the residuals between pushes.
  * Each {@link TensorSession} has one.
+ *
+ * <p>In place of a reducer's entries, a checkpoint has {@code pushes/servers}, {@code
+ * pushes/steps}, {@code pushes/weights}, and a compressor's entries under {@code pushes/I/} for
+ * each server I. Under sync, one rank's file adds {@code server-residual/I}, the server's own
+ * compressor checkpoint as a padded frame. Under ssp and async, {@code replica/changes} marks that
+ * the residuals hold weight changes.
  */
 public final class PushEncoder {
   private static final String SERVERS = "pushes/servers";

@@ -21,6 +21,35 @@ import org.jspecify.annotations.Nullable;
  * The durable state of one server's range of one tensor: its values and its client table. Each
  * change is one journal record, which also holds the rows of the clients whose pushes it applies.
  * So a push and the record that it was applied survive a crash together or not at all.
+ *
+ * <p>A frame is padded to an fp32 tensor, and NAME/bytes holds its size. Snapshots and records have
+ * the first group of entries, snapshots the second, and records the third.
+ *
+ * <pre>
+ * ledger/verdicts, ledger/verdict   the count of rounds and barriers, and the last RoundSummary
+ * roll/rows, roll/removed   lists of client rows (in a record, the changed ones) and of ids u64
+ * roll/forgotten            the newest version of a row dropped for lack of room, or -1
+ *
+ * ledger/restored           the first server's version when a client last chose to overwrite, or -1
+ * title/format, /name, /index, /count   1, the tensor's name, and this range's index and count
+ * title/life, /declaration  a random number that all ranges share, and the TensorDescriptor
+ * tensor/version, /updates, /assigned   the version, those with a contributor, the last overwrite
+ * tensor/values, optimizer/steps, /0, /1   fp32 range and rule's state; not under sync with mean
+ * pulls/...                 the compressor entries of the pulls' codec
+ * history/verdict/A, history/frame/A   the change that is A versions old, for up to 64 versions
+ *
+ * update/rate, update/scale       the bits of an f32 each
+ * update/offers, update/frame/I   a list of contributions, and their frames
+ * update/mean               instead, if the pushes are over 256 or larger than the range
+ * update/passes             marks a round without contributors
+ *
+ * row:          | id u64 | rank u32 | state u8: 0 out, 1 joined, 2 working | founder u8 |
+ *               | newcomer u8 | clock u64 | the last push's serial, version, result number and
+ *               staleness, i64 each | lead u32 |
+ * contribution: | status u8 | weight f64 | share f64 | frame bytes u64 |
+ * status:       0 contributes, 1 no weight, 2 not finite, 3 stale; plus 128 in a joiner's first
+ *               round, and 64 after a save
+ * </pre>
  */
 public final class ShardState {
   private static final String SERIAL = ShardJournal.SERIAL;

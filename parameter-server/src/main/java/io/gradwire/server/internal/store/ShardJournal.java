@@ -5,7 +5,14 @@ import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import java.util.function.Consumer;
 
-/** Persists one shard as a snapshot plus a log of the changes since. */
+/**
+ * Persists one shard as a snapshot plus a log of the changes since.
+ *
+ * <p>The kinds are {@code server snapshot} and {@code server record}. {@code ledger/serial} is the
+ * number of the last record, from 1. A version that changes the format must write a snapshot before
+ * its first record. Recovery ignores a log without a snapshot, and takes the log as it is if the
+ * file with the acknowledged serial is absent or empty.
+ */
 public interface ShardJournal {
   String SNAPSHOT = "server snapshot";
   String RECORD = "server record";

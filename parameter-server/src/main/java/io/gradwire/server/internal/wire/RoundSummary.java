@@ -11,6 +11,9 @@ import java.util.List;
  * <pre>
  * | list of: rank u32, status enum, joined bool, note bytes | totalWeight f64 |
  * </pre>
+ *
+ * <p>Servers store these bytes. In a round with a contributor, a note that repeats the first is
+ * empty.
  */
 public record RoundSummary(List<Participant> participants, double totalWeight) {
   /** The size limit. A round whose notes would exceed it is refused. */

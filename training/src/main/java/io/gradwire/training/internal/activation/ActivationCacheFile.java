@@ -16,6 +16,15 @@ import org.slf4j.LoggerFactory;
 /**
  * A checkpoint file of an activation cache. It is verified on opening, and stays open until it is
  * loaded. Saving and loading stream one buffer at a time.
+ *
+ * <p>The kind is {@code channel}, and both ends write the same. A shape key starts as the number of
+ * dimensions. Each size n replaces it with number n of the SplitMix64 stream that the key seeds.
+ *
+ * <pre>
+ * buffers/version, buffers/type   1, and FLOAT32, FLOAT16 or BFLOAT16
+ * buffers/index                   each buffer's sample id, shape key and length, as i64
+ * buffers/values                  the buffers in that order, as one tensor
+ * </pre>
  */
 final class ActivationCacheFile implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(ActivationCacheFile.class);

@@ -21,6 +21,10 @@ import java.util.stream.Stream;
  * run i32 | number i32 | nonce i32 | for each ancestor: number i32 | nonce i32 | last step i64
  * </pre>
  *
+ * <p>These bytes are the entry {@code replica/lineage}, and under ssp and async also the servers'
+ * tensor {@code model lineage}. Each rank's file also has its own name in {@code checkpoint/name},
+ * and GRADWIRE_JOB in {@code checkpoint/job}. Files of the first release have none of the three.
+ *
  * @param ancestors for each earlier attempt of the run, the last step whose checkpoint this attempt
  *     supersedes
  */

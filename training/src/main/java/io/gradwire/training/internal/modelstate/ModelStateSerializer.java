@@ -11,7 +11,28 @@ import java.util.Arrays;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
-/** Writes a model to the entries of a checkpoint, and reads it back. */
+/**
+ * Writes a model to the entries of a checkpoint, and reads it back.
+ *
+ * <p>The kind {@code replica} has these entries and a reducer's. A joiner's snapshot has the first
+ * group. Texts in the last two of the first group are UTF-8, each followed by a zero byte, and
+ * compressed with zlib; settings alternate names and values.
+ *
+ * <pre>
+ * model/weights/NAME, model/optimizer   each part's weights, and one tensor of optimizer state
+ * model/order             the SHA-256 of the parts' names, joined by newlines
+ * replica/position        step, epoch, the model's own epoch, the round's checksum of the weights
+ *                         or -1, all as i64; then the batches since the last update as u32
+ * model/hyperparameters   the settings changed since attaching; not in the first release
+ * snapshot/hyperparameters, snapshot/optimizer   for a joiner: initial settings, and description
+ *
+ * replica/checksum        the weights' CRC-32C
+ * replica/random          ND4J's root and node state, or PyTorch's seed, as i64
+ * replica/gradient, replica/examples   in mid-round: the batches' mean, and the bits of an f64
+ * local/..., model/shared, model/outer   local updates: reducer, fp32 shared weights, momentum
+ * pipeline/stages         in a pipeline, the number of stages
+ * </pre>
+ */
 public final class ModelStateSerializer {
   private static final String WEIGHTS = "model/weights/";
   private static final String OPTIMIZER = "model/optimizer";

@@ -29,6 +29,9 @@ import java.util.regex.Pattern;
  * save-000007/stage-1/replica-0.mark                          a random number, the same in one save
  * save-000007/rank-1.seal
  * </pre>
+ *
+ * <p>Marks and seals have the kind {@code pipeline}. A mark holds {@code pipeline/mark}, and a seal
+ * {@code pipeline/version} (1) and {@code pipeline/stages}.
  */
 record LegacyPipelineCheckpoints(Path folder, StageCoordinates coordinates) {
   private static final Pattern SAVE = Pattern.compile("save-(\\d{6,9})");

@@ -25,6 +25,21 @@ import java.util.function.LongSupplier;
  * Saves and restores a {@link WorkerShards}. Each saved file is read by one member, which sends its
  * ranges to their new owners. So the folder need not be shared, and an unchanged set of workers
  * resumes without sending any range.
+ *
+ * <p>The kind is {@code sharded model}. Owner i of N holds the next floor(L/N) of a part's L
+ * elements, and one more if i is below L mod N. Residuals are dropped if feedback is now off.
+ *
+ * <pre>
+ * shards/version, shards/step, shards/owners, shards/index   1, the step, N and i
+ * shards/run            first release only: a random number that a checkpoint's files share
+ * part/NAME             must match, such as: "W" [37, 29] compressed with 2 state tensors
+ * weights/NAME, state0/NAME, ...   the owner's range of the master weights and optimizer state
+ * residual/NAME         the whole part's residual, with error feedback
+ * residual-weight/NAME  the bits of its f64 weight; if 0 or absent, the next weight applies
+ * </pre>
+ *
+ * The kind {@code sharded replica} adds {@code replica/position}, {@code replica/gradient}, {@code
+ * replica/examples} and {@code replica/exact}, which is 1 if the model held the exact weights.
  */
 class ShardedCheckpoint implements CheckpointContents {
   private static final long VERSION = 1;

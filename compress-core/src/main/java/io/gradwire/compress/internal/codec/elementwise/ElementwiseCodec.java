@@ -40,6 +40,17 @@ import org.jspecify.annotations.Nullable;
  * {@code lz4} or a quantizer. A frame holds a header, the uncompressed parts in the header's type,
  * and then, aligned to 4 bytes, the compressed parts as one encoded range. The chunks cover the
  * compressed parts, then the dense parts, then the statistics, and each is one encoded range.
+ *
+ * <p>{@code none} holds every element that is not frozen, in the frame's type. Other codecs:
+ *
+ * <pre>
+ * fp16, bf16        2 bytes for each element
+ * int8, int4, int2  for each block, the step as fp32 and the levels in two's complement, from the
+ *                   low bits of each byte up; a short last block is padded to a byte with zeros
+ * sign              the same with one bit for each element, which is 1 for negative
+ * lz4               see Lz4Codec: chunks of 2^18 elements, and a last byte of 2 (fp32), 3 (fp16)
+ *                   or 4 (bf16). If raw, 16-bit elements end with a byte of 0 (fp16) or 1 (bf16).
+ * </pre>
  */
 final class ElementwiseCodec extends StatefulCodec {
   private final CodecSpec spec;

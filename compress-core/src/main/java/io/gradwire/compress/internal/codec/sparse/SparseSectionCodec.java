@@ -16,6 +16,21 @@ import java.util.List;
  *
  * The raw encoding is used exactly when the sparse one could be as large, which both ends can
  * compute. Both encodings decode to the same values.
+ *
+ * <p>A payload is a stream of bits, least significant first, padded with zeros to a byte. It has a
+ * section for the compressed parts (one for each with scope=tensor), with k = ceil(density * n).
+ * Sections for the dense parts and the statistics follow, with k = n and 32 bits. Empty sections
+ * are omitted.
+ *
+ * <pre>
+ * count          as many bits as k has
+ * indexes        blocks of 64: a 6-bit b, then for each gap of skipped elements, gap / 2^b zeros,
+ *                a one, and the gap's low b bits
+ * 32, 16 bits    fp32 or bf16 values
+ * 8, 4, 2 bits   low u32, step u32, then a sign bit and a level for each value, whose magnitude is
+ *                the float with the bits low + level * step
+ * largest size   count + k values + 6 bits a block + the least k(b+1) + floor(n / 2^b) over all b
+ * </pre>
  */
 final class SparseSectionCodec {
   private final long length;
