@@ -84,7 +84,7 @@ class WorkerSettingsTest {
   }
 
   @Test
-  void aCoordinatorServerNeedsOnlyTheWorldSizeAndAProgramsMasterOverridesIt() {
+  void aStandaloneCoordinatorNeedsOnlyTheWorldSizeAndAProgramsMasterOverridesIt() {
     Map<String, String> environment = Map.of("GRADWIRE_COORDINATOR", "[::1]:7", "WORLD_SIZE", "3");
     WorkerSettings separate = WorkerSettings.read(environment, Map.of());
     WorkerSettings own =

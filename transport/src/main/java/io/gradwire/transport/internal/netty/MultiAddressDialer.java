@@ -10,7 +10,7 @@ import java.util.function.BiConsumer;
 import java.util.function.Consumer;
 
 /**
- * Connects to whichever address of a host answers first, like Happy Eyeballs (RFC 8305). ErrorText
+ * Connects to whichever address of a host answers first, like Happy Eyeballs (RFC 8305). Addresses
  * are tried in the resolver's order, each when the previous attempt has failed or has had a head
  * start. It runs on the transport's thread.
  */

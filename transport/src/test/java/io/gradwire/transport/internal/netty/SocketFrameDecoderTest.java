@@ -50,11 +50,11 @@ class SocketFrameDecoderTest implements SocketFrameDecoder.Receiver {
     assertThat(buffers).allMatch(buffer -> buffer.refCnt() == 0);
   }
 
-  /** Some reads return nothing, and some do not use the buffer that the deframer lent. */
+  /** Some reads return nothing, and some do not use the buffer that the decoder lent. */
   private void feed(ByteBuf stream, Random random) throws IOException {
-    SocketFrameDecoder deframer = new SocketFrameDecoder(this, this::allocate, false);
+    SocketFrameDecoder decoder = new SocketFrameDecoder(this, this::allocate, false);
     while (stream.isReadable()) {
-      ByteBuf read = deframer.lendReadBuffer();
+      ByteBuf read = decoder.lendReadBuffer();
       if (read != null && random.nextInt(4) == 0) {
         read.release();
         read = null;
@@ -63,7 +63,7 @@ class SocketFrameDecoderTest implements SocketFrameDecoder.Receiver {
       int most = Math.min(read.writableBytes(), stream.readableBytes());
       read.writeBytes(stream, random.nextBoolean() ? most : random.nextInt(most + 1));
       while (read.isReadable()) {
-        deframer.advance(read);
+        decoder.advance(read);
       }
       read.release();
     }
