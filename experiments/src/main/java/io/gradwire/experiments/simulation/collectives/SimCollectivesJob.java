@@ -125,6 +125,10 @@ final class SimCollectivesJob implements SimJob, SimWorker.Supervisor, ViewStore
       return;
     }
     scheduler.log("rank " + rank + " starts");
+    if (world.view() != null && random.nextBoolean()) {
+      // Hit the job while this worker joins.
+      faultInjector.injectWithin(15 * scenario.latencyNs(), this);
+    }
     boolean hostsCoordinator = scenario.embedded() && rank == 0 && coordinator == null;
     SimProcess process =
         new SimProcess(
@@ -207,9 +211,13 @@ final class SimCollectivesJob implements SimJob, SimWorker.Supervisor, ViewStore
     if (running.isEmpty() || (fault == Fault.BLACK_HOLE && scheduler.nowNs() < linksRecoveredNs)) {
       return null;
     }
-    SimWorker victim = SimScenario.oneOf(running, random);
+    // The worker that has run longest is usually the donor, which joiners depend on.
+    boolean isJoining = !running.stream().allMatch(SimWorker::isActiveMember);
+    SimWorker victim =
+        isJoining && random.nextBoolean() ? running.get(0) : SimScenario.oneOf(running, random);
     // Losing the last member ends the job, after which there is nothing to check.
-    if (running.stream().noneMatch(other -> other != victim && other.isActiveMember())
+    if (fault != Fault.CUT
+        && running.stream().noneMatch(other -> other != victim && other.isActiveMember())
         && random.nextInt(4) > 0) {
       return null;
     }
