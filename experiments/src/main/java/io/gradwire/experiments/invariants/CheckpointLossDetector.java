@@ -25,19 +25,32 @@ public final class CheckpointLossDetector {
     }
   }
 
+  /**
+   * Records the newest checkpoint that has a file for each member. That proves it complete only if
+   * the workers confirm their last round before they save.
+   */
+  public void inferComplete(Map<Integer, Set<CheckpointFile>> listings) {
+    onComplete(newestComplete(inventoryOf(listings)));
+  }
+
   /** Returns a finding if a restart would resume from before the newest complete checkpoint. */
   public Optional<String> findLoss(Map<Integer, Set<CheckpointFile>> listings) {
-    CheckpointInventory inventory = new CheckpointInventory(listings, (ranks, members) -> true);
-    long complete =
-        inventory.checkpoints().stream()
-            .filter(inventory::isComplete)
-            .mapToLong(CheckpointId::step)
-            .max()
-            .orElse(-1);
-    if (Math.min(complete, inventory.choose().map(CheckpointId::step).orElse(-1L)) < newestStep) {
-      return Optional.of("the complete checkpoint of round " + newestStep + " is lost");
-    }
-    onComplete(complete);
-    return Optional.empty();
+    CheckpointInventory inventory = inventoryOf(listings);
+    long chosen = inventory.choose().map(CheckpointId::step).orElse(-1L);
+    return Math.min(newestComplete(inventory), chosen) < newestStep
+        ? Optional.of("the complete checkpoint of round " + newestStep + " is lost")
+        : Optional.empty();
+  }
+
+  private static CheckpointInventory inventoryOf(Map<Integer, Set<CheckpointFile>> listings) {
+    return new CheckpointInventory(listings, (ranks, members) -> true);
+  }
+
+  private static long newestComplete(CheckpointInventory inventory) {
+    return inventory.checkpoints().stream()
+        .filter(inventory::isComplete)
+        .mapToLong(CheckpointId::step)
+        .max()
+        .orElse(-1);
   }
 }

@@ -208,6 +208,7 @@ final class SoakRunner {
     // A listing is not atomic, so trust it only if a second one is equal.
     if (listings.equals(listCheckpoints())) {
       checkpoints.findLoss(listings).ifPresent(checker::addFinding);
+      checkpoints.inferComplete(listings);
     }
   }
 

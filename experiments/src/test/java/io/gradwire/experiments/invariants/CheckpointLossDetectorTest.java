@@ -26,11 +26,13 @@ class CheckpointLossDetectorTest {
     CheckpointFile first = write(1, 0);
     write(1, 1);
     assertThat(detector.findLoss(folders)).isEmpty();
+    detector.inferComplete(folders);
 
     CheckpointFile second = write(2, 0);
     write(2, 1);
     folders.get(0).remove(first);
     assertThat(detector.findLoss(folders)).isEmpty();
+    detector.inferComplete(folders);
     assertThat(detector.completedCount()).isEqualTo(2);
 
     write(3, 0);
