@@ -2,6 +2,7 @@ package io.gradwire;
 
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.ServerOnlyCommunicator;
 import io.gradwire.internal.settings.EnvironmentVariables;
@@ -62,6 +63,17 @@ public interface Communicator extends Collectives, AutoCloseable {
    *     program's state
    */
   Round joinPoint();
+
+  /**
+   * Broadcasts a tensor from a member that has the program's state, if any worker joined in this
+   * round. Otherwise it sends nothing. If the sender is lost, another member takes over. Every
+   * member calls it, with the round of its latest {@link #joinPoint} or {@link
+   * GradientReducer#reduce}.
+   *
+   * @throws NotJoinedException if this worker has been evicted since that round
+   * @throws IllegalStateException if only the joiners are left
+   */
+  void broadcastToJoiners(Round round, Tensor state);
 
   /**
    * Creates a gradient reducer. This sends nothing: the ranks compare name, layout and compression

@@ -66,23 +66,14 @@ class EvictedLoopTest {
 
   private void sendToJoiners(Communicator world, Round round, Tensor state)
       throws InterruptedException {
-    if (round.joined().isEmpty()) {
-      return;
+    if (!round.joined().isEmpty()) {
+      before(world, "broadcast");
     }
-    before(world, "broadcast");
-    for (int root : world.view().members()) {
-      try {
-        if (!round.joined().contains(root)) {
-          world.broadcast(state, root);
-          return;
-        }
-      } catch (NotJoinedException evicted) {
-        throw evicted;
-      } catch (IllegalStateException rootLost) {
-        lostRoots.incrementAndGet();
-      }
+    boolean hadRoot = world.view().members().contains(0) && !round.joined().contains(0);
+    world.broadcastToJoiners(round, state);
+    if (hadRoot && !world.view().members().contains(0)) {
+      lostRoots.incrementAndGet();
     }
-    throw new IllegalStateException("no member that has the state is left");
   }
 
   private void assertSameStateEverywhere(List<float[]> states) {

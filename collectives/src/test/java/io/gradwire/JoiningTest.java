@@ -187,7 +187,7 @@ class JoiningTest {
           late -> {
             assertThatThrownBy(late::barrier)
                 .isInstanceOf(NotJoinedException.class)
-                .hasMessageContainingAll("barrier", "call joinPoint()", "view().isJoining()");
+                .hasMessageContainingAll("barrier", "call joinPoint()", "catch NotJoinedException");
             Tensor tensor = Tensor.wrap(new float[1]);
             assertThatThrownBy(late.allReduceAsync(tensor, ReduceOp.SUM)::join)
                 .hasCauseInstanceOf(NotJoinedException.class);

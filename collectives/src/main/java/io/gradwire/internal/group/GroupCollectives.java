@@ -97,6 +97,24 @@ public class GroupCollectives implements Collectives {
     return member().queue.submit(() -> requireRoot(call(copy), root));
   }
 
+  /** Implements {@link io.gradwire.Communicator#broadcastToJoiners}. */
+  public final void broadcastToJoiners(Round round, Tensor state) {
+    if (round.joined().isEmpty()) {
+      return;
+    }
+    member().awaitAsyncCalls();
+    for (int root : member().view().members()) {
+      if (!round.joined().contains(root)
+          && !call(prepareBroadcast(state, root)).contributors().isEmpty()) {
+        return;
+      }
+    }
+    throw new IllegalStateException(
+        "every member that had the state was lost before it reached the joiners "
+            + round.joined()
+            + "; restart the job from a checkpoint");
+  }
+
   /**
    * Broadcasts something other than the weights of a plain reducer. If the root is lost, the round
    * has no contributor and the tensor is unchanged.

@@ -34,8 +34,7 @@ public final class GroupProtocol {
   public static final String NOT_JOINED =
       "this worker is new to the running group, or was evicted, and joins only at a replica's step,"
           + " a reducer's round or joinPoint(); catch NotJoinedException and go on to the next of"
-          + " those, or call joinPoint() on every rank at the start of each step, and leave out the"
-          + " calls before the first step while view().isJoining()";
+          + " those, or call joinPoint() on every rank at the start of each step";
 
   private static final Logger LOG = LoggerFactory.getLogger(GroupProtocol.class);
 
