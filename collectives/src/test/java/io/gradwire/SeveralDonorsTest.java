@@ -32,6 +32,7 @@ class SeveralDonorsTest {
     final float[] optimizer = new float[1000];
     final float[] gradient = new float[1];
     int manifests;
+    int tensorListings;
     long bytesSent;
 
     /** The value of {@link #MARKED}, each time that a download ends or starts again. */
@@ -57,6 +58,7 @@ class SeveralDonorsTest {
 
     @Override
     public List<Tensor> sharedTensors() {
+      tensorListings++;
       return List.of(Tensor.wrap(weights));
     }
 
@@ -160,6 +162,16 @@ class SeveralDonorsTest {
       assertThat(models.get(3).manifests).isEqualTo(1);
       assertThat(models.subList(0, 3))
           .allSatisfy(donor -> assertThat(donor.bytesSent).isBetween(BYTES / 5L, BYTES / 2L));
+    }
+  }
+
+  /** A framework on a GPU copies the whole model each time. */
+  @Test
+  void aWorkerListsItsTensorsOnceToAttachAndOnceForTheSnapshot() throws Exception {
+    try (ElasticGroup group = new ElasticGroup(4, 3, PATIENT)) {
+      assertThat(replaceLastRank(group, joiner -> {}, SeveralDonorsTest::trainUntilJoined))
+          .extracting(model -> model.tensorListings)
+          .containsOnly(2);
     }
   }
 

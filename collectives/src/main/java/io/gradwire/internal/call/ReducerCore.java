@@ -37,6 +37,7 @@ public final class ReducerCore {
   private final ReducerState state;
   private final NonFiniteCounter nonFiniteCounter = new NonFiniteCounter();
   private @Nullable ReplicatedState model;
+  private long modelBytes;
   private @Nullable SaveVote saveVote;
   private volatile long maxBytes;
 
@@ -89,11 +90,12 @@ public final class ReducerCore {
    */
   public void attachModel(ReplicatedState shared) {
     model = shared;
+    modelBytes = shared.tensorBytes();
     updateMaxBytes();
   }
 
   private void updateMaxBytes() {
-    long stateBytes = state.maxBytes() + (model == null ? 0 : model.tensorBytes());
+    long stateBytes = state.maxBytes() + modelBytes;
     maxBytes = Math.max(stateBytes, state.maxResultBytes());
   }
 

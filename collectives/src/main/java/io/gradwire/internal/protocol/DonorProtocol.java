@@ -166,7 +166,7 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
       for (PendingJoiner joiner : joiners) {
         PeerMessage.ModelRequest request = requireNonNull(joiner.requestedModels.remove(name));
         joiner.followedModels.add(name);
-        joiner.limitBytes += model.tensorBytes();
+        joiner.limitBytes += snapshot.tensorBytes();
         joiner.limitMessages += snapshot.pieceCount();
         sendOrReject(
             List.of(joiner),

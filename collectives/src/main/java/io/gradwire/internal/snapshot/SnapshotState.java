@@ -42,7 +42,7 @@ public interface SnapshotState {
     return List.of();
   }
 
-  /** Returns the size of all tensors. */
+  /** Returns the size of all tensors. Listing them may copy them from a device. */
   default long tensorBytes() {
     return Stream.concat(sharedTensors().stream(), ownTensors().stream())
         .mapToLong(tensor -> tensor.length() * tensor.dataType().bytes())

@@ -40,6 +40,10 @@ public final class SnapshotWriter implements AutoCloseable {
     return pieces.count();
   }
 
+  public long tensorBytes() {
+    return pieces.sharedBytes + pieces.ownBytes;
+  }
+
   /** The pieces below this number are the same on all members. */
   public int sharedPieceCount() {
     return pieces.sharedCount;
@@ -50,7 +54,7 @@ public final class SnapshotWriter implements AutoCloseable {
    * send about as many bytes. The last donor's slice has every piece that is not shared.
    */
   public int sliceStart(int donor, int donors) {
-    long evenShare = (pieces.sharedBytes + pieces.ownBytes) / donors;
+    long evenShare = tensorBytes() / donors;
     long bytesLeft = donor * Math.min(evenShare, pieces.sharedBytes / Math.max(1, donors - 1));
     int start = 0;
     while (start < pieces.sharedCount && bytesLeft > 0) {
@@ -94,7 +98,7 @@ public final class SnapshotWriter implements AutoCloseable {
   public SpooledFrame whole() {
     byte[] head = WireReader.encode(out -> WireReader.writeBytes(out, manifest()));
     return spool.fill(
-        head.length + state.tensorBytes(),
+        head.length + tensorBytes(),
         copy -> {
           copy.write(0, ByteBuffer.wrap(head));
           long offset = head.length;

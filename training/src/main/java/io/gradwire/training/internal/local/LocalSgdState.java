@@ -116,6 +116,12 @@ public final class LocalSgdState implements ReplicatedState {
   private volatile boolean snapshotWanted;
   private volatile @Nullable CatchUp pendingCatchUp;
 
+  /**
+   * Becomes pending only with a snapshot's last piece. A background download can fail unnoticed
+   * until the next exchange, and the training thread must not adopt its partly written weights.
+   */
+  private @Nullable CatchUp snapshotCatchUp;
+
   public LocalSgdState(
       OuterOptimizer outerOptimizer, CallSignature description, WorkerModel workerModel) {
     this.outerOptimizer = outerOptimizer;
@@ -194,7 +200,8 @@ public final class LocalSgdState implements ReplicatedState {
     if (backgroundStart == null) {
       workerModel.loadHyperparameters(in);
     }
-    setPosition(in.bytes(POSITION));
+    pendingCatchUp = null;
+    snapshotCatchUp = catchUpTo(in.bytes(POSITION));
   }
 
   /**
@@ -214,6 +221,7 @@ public final class LocalSgdState implements ReplicatedState {
 
   @Override
   public void onTensorsLoaded() {
+    pendingCatchUp = snapshotCatchUp;
     if (backgroundStart == null) {
       workerModel.onOverwritten();
     }
@@ -226,7 +234,11 @@ public final class LocalSgdState implements ReplicatedState {
 
   @Override
   public void setPosition(byte[] position) {
-    pendingCatchUp = new CatchUp(Position.decode(position), backgroundStart != null);
+    pendingCatchUp = catchUpTo(position);
+  }
+
+  private CatchUp catchUpTo(byte[] position) {
+    return new CatchUp(Position.decode(position), backgroundStart != null);
   }
 
   @Override
