@@ -166,22 +166,29 @@ class ElasticSendReceiveTest {
         .isSubsetOf(OUT_OF_STEP, NOT_SENT, GONE);
   }
 
-  @ParameterizedTest
-  @ValueSource(booleans = {true, false})
-  void suchALoopFailsEvenIfAMemberIsLostInItsVeryFirstStep(boolean sendsFirst) throws Exception {
-    Consumer<Loop> body =
-        sendsFirst
-            ? ElasticSendReceiveTest::sendBeforeJoinPoint
-            : ElasticSendReceiveTest::receiveBeforeJoinPoint;
+  /** As in a ring whose rank 1 gives up the step when its other neighbour is lost. */
+  @Test
+  void aHalfThatALossLeavesAloneInTheVeryFirstStepSpoilsNoLaterPair() throws Exception {
     try (ElasticGroup group = new ElasticGroup(3, 2, PATIENT)) {
       List<List<String>> outcomes =
           group.run(
               world -> {
-                world.barrier();
-                return world.rank() == 2 ? List.of() : new Loop(world).repeat(body);
+                world.joinPoint();
+                if (world.rank() == 2) {
+                  return List.of();
+                }
+                if (world.rank() == 0) {
+                  world.send(Tensor.wrap(new float[] {-1}), 1);
+                }
+                return new Loop(world)
+                    .repeat(
+                        loop -> {
+                          loop.joinPoint();
+                          loop.pair();
+                        });
               });
 
-      assertThat(outcomes.get(1)).hasSize(STEPS).isSubsetOf(OUT_OF_STEP, NOT_SENT);
+      assertThat(outcomes.get(1)).containsExactly(RIGHT, RIGHT, RIGHT);
     }
   }
 
@@ -292,8 +299,7 @@ class ElasticSendReceiveTest {
       CountDownLatch waiting = new CountDownLatch(1);
       group.run(
           world -> {
-            new Loop(world).pair();
-            world.joinPoint();
+            world.barrier();
             if (world.rank() == 0) {
               world.send(Tensor.wrap(new float[] {1}), 1);
               world.send(Tensor.wrap(new float[] {2}), 1);

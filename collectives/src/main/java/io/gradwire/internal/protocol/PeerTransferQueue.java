@@ -147,9 +147,7 @@ final class PeerTransferQueue {
       PeerMessage.TransferHeader header =
           next == null || next.chunk < 0 ? received.first().header() : null;
       if (header != null) {
-        discarding =
-            shouldDiscard(
-                header, next == null ? tags.current(false, peer.memberInfo.rank()) : next.tag);
+        discarding = shouldDiscard(header, next == null ? tags.current() : next.tag);
       }
       // A notice needs no receive, so it may be taken in any round.
       boolean startsTensor = header != null && !isNotice(header.description());
@@ -158,9 +156,9 @@ final class PeerTransferQueue {
       } else if (next == null) {
         return;
       } else if (startsTensor && requireNonNull(header).tag().round() > next.tag.round()) {
-        recordUnmatched(next.tag, header.tag());
+        recordUnmatched(next.tag);
         receives.remove().transfer.fail(IllegalStateException::new, NOTHING_SENT);
-      } else if (startsTensor && (outOfStep || tags.isStableSince(unmatchedStep))) {
+      } else if (startsTensor && tags.isStableSince(unmatchedStep)) {
         outOfStep = true;
         return;
       } else {
@@ -183,7 +181,7 @@ final class PeerTransferQueue {
     // Invariant: a receive takes no send of an earlier step.
     boolean stepHasEnded = sendTag.step() < receiveTag.step();
     if (stepHasEnded) {
-      recordUnmatched(sendTag, receiveTag);
+      recordUnmatched(sendTag);
     }
     return stepHasEnded;
   }
@@ -192,9 +190,8 @@ final class PeerTransferQueue {
    * Records a half without a partner. Whether the members have changed shows only once its round
    * has finished, so that is checked before the next tensor is taken.
    */
-  private void recordUnmatched(SendReceiveTags.Tag half, SendReceiveTags.Tag otherEnd) {
+  private void recordUnmatched(SendReceiveTags.Tag half) {
     unmatchedStep = Math.max(unmatchedStep, half.step());
-    outOfStep |= Math.min(half.firstStep(), otherEnd.firstStep()) >= half.step();
   }
 
   private void sendReminderIfDue() {
@@ -213,7 +210,7 @@ final class PeerTransferQueue {
     if (remindedRound == NO_ROUND || !sends.isEmpty() || !peer.link.isWritable(StreamId.SENDS)) {
       return;
     }
-    SendReceiveTags.Tag tag = tags.current(true, peer.memberInfo.rank());
+    SendReceiveTags.Tag tag = tags.current();
     if (remindedRound < tag.round()) {
       remindedRound = NO_ROUND;
       peer.send(StreamId.SENDS, new PeerMessage.TransferHeader(tag, ""));

@@ -104,7 +104,6 @@ final class PointToPoint {
       transfer.fail(NotJoinedException::new, GroupProtocol.NOT_JOINED);
       return;
     }
-    SendReceiveTags.Tag tag = tags.assign(transfer);
     PeerTransferQueue transferQueue = queueOf(transfer.rank);
     if (transferQueue == null) {
       transfer.fail(
@@ -114,7 +113,7 @@ final class PointToPoint {
         transfer.isSend ? direction(self, transfer.rank) : direction(transfer.rank, self))) {
       failOutOfStep(transfer);
     } else {
-      transferQueue.add(transfer, tag);
+      transferQueue.add(transfer, tags.current());
       markActive(transferQueue);
     }
   }
@@ -124,8 +123,7 @@ final class PointToPoint {
         IllegalStateException::new,
         "an earlier send or receive between these ranks had no partner in its step, so a receive"
             + " could get another step's tensor; "
-            + SAME_STEP_REMEDY
-            + ", and make both halves of a pair's first step even if another call fails");
+            + SAME_STEP_REMEDY);
   }
 
   /** Fails the receives from a peer that is out of step, and tells the group. */
@@ -164,7 +162,6 @@ final class PointToPoint {
    * @throws GradwireException if a transfer has failed in a way that fails the group
    */
   void advance(MemberInfo self) {
-
     for (Iterator<PeerTransferQueue> all = activeQueues.iterator(); all.hasNext(); ) {
       PeerTransferQueue transferQueue = all.next();
       transferQueue.advance(self, tags);

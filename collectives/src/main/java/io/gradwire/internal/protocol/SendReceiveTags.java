@@ -1,7 +1,5 @@
 package io.gradwire.internal.protocol;
 
-import java.util.HashMap;
-import java.util.Map;
 
 /**
  * Tags sends and receives with their position among a worker's collective calls.
@@ -12,8 +10,8 @@ import java.util.Map;
  *
  * <p>A loop with a join point between each send and its receive would still pair them, one
  * iteration apart. It shows only in its first iteration, where one half has no partner. So such a
- * half marks its direction as <em>out of step</em> for the rest of the job, unless a loss or a join
- * explains it: the members have changed, and one end has used that direction in an earlier step.
+ * half marks its direction as <em>out of step</em> for the rest of the job, unless the members have
+ * changed in that step. A correct program can then leave a half alone, and must go on working.
  *
  * <p>A group that is not elastic has no joiners. All its tags are equal, so that the n-th receive
  * gets the n-th send whatever calls lie between them.
@@ -24,13 +22,10 @@ final class SendReceiveTags {
    *
    * @param round how many rounds the worker had begun
    * @param step the same count just after its latest join point
-   * @param firstStep the step in which the worker first used this direction, if it has
    */
-  public record Tag(long round, long step, long firstStep) {}
+  public record Tag(long round, long step) {}
 
   private final boolean elastic;
-  private final Map<Integer, Long> firstSendSteps = new HashMap<>();
-  private final Map<Integer, Long> firstReceiveSteps = new HashMap<>();
   private long round;
   private long step;
 
@@ -46,15 +41,8 @@ final class SendReceiveTags {
   }
 
   /** Returns the tag of a transfer that starts now. */
-  Tag assign(PeerTransfer transfer) {
-    (transfer.isSend ? firstSendSteps : firstReceiveSteps).putIfAbsent(transfer.rank, step);
-    return current(transfer.isSend, transfer.rank);
-  }
-
-  /** Returns this worker's position for sends to a rank, or for receives from it. */
-  Tag current(boolean isSend, int rank) {
-    Map<Integer, Long> firstSteps = isSend ? firstSendSteps : firstReceiveSteps;
-    return new Tag(round, step, firstSteps.getOrDefault(rank, Long.MAX_VALUE));
+  Tag current() {
+    return new Tag(round, step);
   }
 
   void onRoundBegun(long number, boolean isJoinPoint) {

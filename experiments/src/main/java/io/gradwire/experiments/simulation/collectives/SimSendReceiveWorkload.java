@@ -37,9 +37,6 @@ final class SimSendReceiveWorkload {
   /** The number of the latest round that was a join point. */
   private long step;
 
-  /** The first step of this worker's incarnation, in which it must make both of its transfers. */
-  private long firstStep = -1;
-
   SimSendReceiveWorkload(
       GroupProtocol protocol, CallContext context, TransferMode mode, boolean elastic) {
     this.protocol = protocol;
@@ -52,7 +49,6 @@ final class SimSendReceiveWorkload {
   @Nullable ProtocolTask<Boolean> startAfter(RoundResult result, boolean isJoinPoint) {
     round = result.number();
     step = isJoinPoint ? round : step;
-    firstStep = firstStep < 0 || result.joinedRanks().contains(context.rank()) ? step : firstStep;
     List<Integer> ring =
         switch (mode) {
           case NONE -> List.of();
@@ -96,7 +92,7 @@ final class SimSendReceiveWorkload {
         } else if (!finished.isSend) {
           checkReceived(finished);
         }
-        boolean givesUp = failed && mode == TransferMode.UNTIL_FAILURE && step != firstStep;
+        boolean givesUp = failed && mode == TransferMode.UNTIL_FAILURE;
         if (remaining.isEmpty() || givesUp) {
           return true;
         }
