@@ -7,6 +7,7 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.internal.call.ReplicatedState;
+import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
 import io.netty.buffer.Unpooled;
 import java.util.Arrays;
@@ -172,6 +173,21 @@ class SeveralDonorsTest {
       assertThat(replaceLastRank(group, joiner -> {}, SeveralDonorsTest::trainUntilJoined))
           .extracting(model -> model.tensorListings)
           .containsOnly(2);
+    }
+  }
+
+  @Test
+  void aModelThatTakesAClosedOnesNameGetsItsOwnSnapshot() throws Exception {
+    try (ElasticGroup group = new ElasticGroup(3, 2, PATIENT)) {
+      assertJoinerEqualsRankZero(
+          replaceLastRank(
+              group,
+              joiner -> {
+                try (GradientReducer closed = attach(joiner, new Model(joiner.rank(), true))) {
+                  GroupCommunicator.of(joiner).catchUp();
+                }
+              },
+              SeveralDonorsTest::trainUntilJoined));
     }
   }
 

@@ -1,5 +1,7 @@
 package io.gradwire.internal.protocol;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.internal.exchange.CallSignature;
@@ -124,6 +126,11 @@ final class JoinerProtocol {
    * have caught up with the messages received so far.
    */
   boolean catchUp(MemberInfo self, Collection<RemotePeer> members) {
+    // A closed model may not be written to, and a new one with its name needs a new snapshot.
+    downloads.forEach((name, download) -> failed |= state.model(name) != download.model);
+    if (failed) {
+      return false;
+    }
     List<String> models = state.models();
     models.stream()
         .filter(model -> !downloads.containsKey(model))
@@ -148,7 +155,8 @@ final class JoinerProtocol {
   private void requestModel(String model, MemberInfo self, Collection<RemotePeer> members) {
     List<RemotePeer> extraDonors = context.donorSelector().select(self, leadDonor, members);
     if (extraDonors != null) {
-      downloads.put(model, new SnapshotDownload(context, extraDonors));
+      downloads.put(
+          model, new SnapshotDownload(context, requireNonNull(state.model(model)), extraDonors));
       leadDonor.send(
           new PeerMessage.ModelRequest(
               model, extraDonors.stream().map(peer -> peer.memberInfo.incarnation()).toList()));
@@ -191,11 +199,9 @@ final class JoinerProtocol {
     if (header instanceof BulkHeader.Manifest manifest && !isLoaded(manifest.model())) {
       beginDownload(manifest, self);
     } else if (header instanceof BulkHeader.Replay replay && isLoaded(replay.model())) {
-      if (openModel(replay.model()) != null) {
-        RoundResult result = RoundResult.read(WireReader.of(replay.result()), message.payloads());
-        state.replay(replay.model(), replay.position(), result);
-        replays++;
-      }
+      RoundResult result = RoundResult.read(WireReader.of(replay.result()), message.payloads());
+      state.replay(replay.model(), replay.position(), result);
+      replays++;
     } else if (header instanceof BulkHeader.Ticket ticket && joinPoint != null) {
       state.applyTicket(WireReader.of(ticket.reducers()));
       sequencer.startAt(ticket.finishedRounds(), ticket.lastView());
@@ -208,20 +214,10 @@ final class JoinerProtocol {
     }
   }
 
-  /**
-   * Returns null, and fails the attempt, if the model's replica has been closed. A new one with the
-   * same name must start from a new snapshot.
-   */
-  private @Nullable SnapshotState openModel(String name) {
-    SnapshotState model = state.model(name);
-    failed |= model == null;
-    return model;
-  }
-
   private void beginDownload(BulkHeader.Manifest manifest, MemberInfo self) {
-    SnapshotState model = openModel(manifest.model());
     SnapshotDownload download = downloads.get(manifest.model());
-    if (model != null && download != null) {
+    if (download != null) {
+      SnapshotState model = download.model;
       CallSignature theirs = CallSignature.decode(manifest.signature());
       if (theirs.hash() != model.signature().hash()) {
         throw mismatch(model.signature(), self, theirs);

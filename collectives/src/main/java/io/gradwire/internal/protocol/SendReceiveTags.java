@@ -1,6 +1,5 @@
 package io.gradwire.internal.protocol;
 
-
 /**
  * Tags sends and receives with their position among a worker's collective calls.
  *

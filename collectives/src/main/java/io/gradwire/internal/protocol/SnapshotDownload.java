@@ -1,6 +1,7 @@
 package io.gradwire.internal.protocol;
 
 import io.gradwire.internal.snapshot.SnapshotLoader;
+import io.gradwire.internal.snapshot.SnapshotState;
 import io.gradwire.internal.wire.MalformedMessageException;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
@@ -30,6 +31,7 @@ final class SnapshotDownload {
     }
   }
 
+  final SnapshotState model;
   final List<RemotePeer> extraDonors;
   private final ProtocolContext context;
   private final Queue<Piece> pieces = new ArrayDeque<>();
@@ -37,8 +39,9 @@ final class SnapshotDownload {
   private @Nullable SnapshotLoader loader;
   private long queuedBytes;
 
-  SnapshotDownload(ProtocolContext context, List<RemotePeer> extraDonors) {
+  SnapshotDownload(ProtocolContext context, SnapshotState model, List<RemotePeer> extraDonors) {
     this.context = context;
+    this.model = model;
     this.extraDonors = extraDonors;
   }
 
