@@ -2,7 +2,7 @@ package io.gradwire.compress;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.gradwire.compress.internal.frame.FrameHeader;
+import io.gradwire.compress.internal.frame.CodecFrameHeader;
 import java.util.Random;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
@@ -35,7 +35,7 @@ class FrameSizeTest {
       try (Compressor compressor = TestTensors.compressor(spec, length)) {
         for (int step = 0; step < 5; step++) {
           Frame frame = compressor.compress(Tensor.wrap(TestTensors.gaussian(random, length)));
-          assertThat(frame.size() - FrameHeader.BYTES)
+          assertThat(frame.size() - CodecFrameHeader.BYTES)
               .as("length %d", length)
               // A single element takes one byte in addition to its block's step.
               .isLessThanOrEqualTo(length == 1 ? 5 : 4L * length);
@@ -53,7 +53,7 @@ class FrameSizeTest {
     try (Compressor compressor = TestTensors.compressor("none", 5)) {
       Frame frame = compressor.compress(in);
       compressor.decompress(frame, out);
-      assertThat(frame.size()).isEqualTo(FrameHeader.BYTES + 5L * type.bytes());
+      assertThat(frame.size()).isEqualTo(CodecFrameHeader.BYTES + 5L * type.bytes());
       assertThat(TestTensors.bits(TestTensors.values(out)))
           .isEqualTo(TestTensors.bits(TestTensors.values(in)));
     }

@@ -3,7 +3,7 @@ package io.gradwire.compress;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import io.gradwire.compress.internal.frame.FrameHeader;
+import io.gradwire.compress.internal.frame.CodecFrameHeader;
 import java.util.Arrays;
 import java.util.Comparator;
 import java.util.HexFormat;
@@ -235,7 +235,7 @@ class SparseCodecTest {
     try (Compressor compressor = TestTensors.compressor("topk:density=0.001,bits=16", 1_000_000)) {
       Frame frame =
           compressor.compress(Tensor.wrap(TestTensors.gaussian(new Random(5), 1_000_000)));
-      assertThat((frame.size() - FrameHeader.BYTES) * 8 / 1000.0 - 16).isBetween(11.3, 11.7);
+      assertThat((frame.size() - CodecFrameHeader.BYTES) * 8 / 1000.0 - 16).isBetween(11.3, 11.7);
     }
   }
 

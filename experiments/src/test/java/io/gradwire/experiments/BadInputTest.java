@@ -5,8 +5,8 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import io.gradwire.cli.Main;
 import io.gradwire.cli.process.LocalPorts;
+import io.gradwire.internal.membership.AgreedGroupSettings;
 import io.gradwire.internal.membership.FileViewStore;
-import io.gradwire.internal.membership.GroupConfig;
 import io.gradwire.internal.membership.MembershipView;
 import io.gradwire.internal.membership.ViewStore;
 import io.gradwire.server.ParameterServer;
@@ -220,7 +220,8 @@ class BadInputTest {
   void anotherJobsStateFileIsRefusedByName(@TempDir Path folder) {
     Path file = folder.resolve("view");
     new FileViewStore(file, "theirs")
-        .write(new ViewStore.Entry(new GroupConfig(2, 1), new MembershipView(1, List.of())));
+        .write(
+            new ViewStore.Entry(new AgreedGroupSettings(2, 1), new MembershipView(1, List.of())));
 
     assertRefused(
         "coordinator localhost:0 --job ours --state " + file, 2, "belongs to job \"theirs\"");

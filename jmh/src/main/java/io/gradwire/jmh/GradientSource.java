@@ -1,7 +1,7 @@
 package io.gradwire.jmh;
 
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.kernel.KernelSelfTest;
+import io.gradwire.compress.internal.kernel.KernelTestCases;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.List;
@@ -60,7 +60,7 @@ public class GradientSource {
 
   private float[] gaussian() {
     float[] noise = new float[length + NOISE_OFFSETS];
-    KernelSelfTest.gaussian(Tensor.wrap(noise), 0);
+    KernelTestCases.gaussian(Tensor.wrap(noise), 0);
     return noise;
   }
 

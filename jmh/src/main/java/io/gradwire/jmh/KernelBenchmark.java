@@ -1,7 +1,7 @@
 package io.gradwire.jmh;
 
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.compress.internal.kernel.KernelSelfTest;
+import io.gradwire.compress.internal.kernel.KernelTestCases;
 import io.gradwire.compress.internal.kernel.Kernels;
 import java.util.List;
 import org.openjdk.jmh.annotations.Benchmark;
@@ -10,7 +10,7 @@ import org.openjdk.jmh.annotations.Setup;
 import org.openjdk.jmh.annotations.TearDown;
 
 /**
- * Benchmarks single kernels, using the passes of {@link KernelSelfTest} on one gradient. Top-k
+ * Benchmarks single kernels, using the passes of {@link KernelTestCases} on one gradient. Top-k
  * keeps 0.1%.
  */
 public class KernelBenchmark extends AbstractBackendBenchmark {
@@ -22,13 +22,13 @@ public class KernelBenchmark extends AbstractBackendBenchmark {
 
   static List<String> names() {
     try (Kernels scalar = new KernelChoice("scalar", 1).open()) {
-      return new KernelSelfTest(scalar, 1024, false)
+      return new KernelTestCases(scalar, 1024, false)
           .all().stream().map(KernelBenchmark::name).toList();
     }
   }
 
   /** Replaces commas and spaces, so that the name can be a JMH parameter. */
-  private static String name(KernelSelfTest.KernelCase selfTest) {
+  private static String name(KernelTestCases.KernelCase selfTest) {
     return selfTest.name().replaceAll("\\W+", "-");
   }
 
@@ -41,9 +41,9 @@ public class KernelBenchmark extends AbstractBackendBenchmark {
 
   /** Runs the self-tests up to the named one, since each reads the output of the earlier ones. */
   static Runnable prepare(Kernels kernels, String name, GradientSource gradientSource) {
-    KernelSelfTest selfTests = new KernelSelfTest(kernels, gradientSource.length, false);
+    KernelTestCases selfTests = new KernelTestCases(kernels, gradientSource.length, false);
     kernels.copy(gradientSource.next(), selfTests.input());
-    for (KernelSelfTest.KernelCase selfTest : selfTests.all()) {
+    for (KernelTestCases.KernelCase selfTest : selfTests.all()) {
       selfTest.pass().run();
       if (name(selfTest).equals(name)) {
         return selfTest.pass();

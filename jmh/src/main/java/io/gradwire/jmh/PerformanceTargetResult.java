@@ -5,8 +5,8 @@ import java.util.List;
 import java.util.Locale;
 
 /**
- * One measurement of {@link PerformanceTargets}: its time, related figures, and whether they meet
- * their limits.
+ * One measurement of {@link PerformanceTargetCheck}: its time, related figures, and whether they
+ * meet their limits.
  */
 final class PerformanceTargetResult {
   private final List<String> jsonFields = new ArrayList<>();

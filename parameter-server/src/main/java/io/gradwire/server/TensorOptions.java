@@ -1,7 +1,7 @@
 package io.gradwire.server;
 
 import io.gradwire.compress.Compression;
-import io.gradwire.internal.settings.ServerSettings;
+import io.gradwire.internal.settings.ServerTrainingSettings;
 import io.gradwire.server.internal.config.ConsistencyMode;
 import io.gradwire.server.internal.config.ServerCodecs;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
@@ -98,9 +98,9 @@ public final class TensorOptions {
    * until that many have arrived.
    */
   public TensorOptions workers(int count) {
-    if (count < 1 || count > ServerSettings.MAX_WORKERS) {
+    if (count < 1 || count > ServerTrainingSettings.MAX_WORKERS) {
       throw new IllegalArgumentException(
-          "workers is " + count + "; it must be from 1 to " + ServerSettings.MAX_WORKERS);
+          "workers is " + count + "; it must be from 1 to " + ServerTrainingSettings.MAX_WORKERS);
     }
     return new TensorOptions(pushes, pulls, consistency, rule, count);
   }

@@ -9,8 +9,8 @@ import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.server.internal.state.ShardState;
-import io.gradwire.server.internal.store.FolderStorage;
+import io.gradwire.server.internal.state.ServerShardState;
+import io.gradwire.server.internal.store.ServerFolderStorage;
 import io.gradwire.server.internal.store.ServerStorage;
 import java.io.IOException;
 import java.nio.ByteBuffer;
@@ -62,9 +62,9 @@ class DamagedStateTest {
    * Recovers the value from the folder as a starting server would, but without threads or a port.
    */
   private float recovered() {
-    try (ServerStorage storage = new FolderStorage(folder)) {
-      ShardState shardState =
-          ShardState.recover(storage.journals().get(0), KERNELS, 10, identity -> {});
+    try (ServerStorage storage = new ServerFolderStorage(folder)) {
+      ServerShardState shardState =
+          ServerShardState.recover(storage.journals().get(0), KERNELS, 10, identity -> {});
       ByteBuffer value = ByteBuffer.allocate(Float.BYTES).order(ByteOrder.LITTLE_ENDIAN);
       shardState.values().slice(0, 1).read(0, value);
       shardState.close();
@@ -206,9 +206,9 @@ class DamagedStateTest {
   void aLogMustGoWithItsSnapshotThoughItMayStartBeforeIt() throws IOException {
     byte[] oldSnapshot = Files.readAllBytes(snapshot);
     byte[] oldLog = Files.readAllBytes(log);
-    try (ServerStorage storage = new FolderStorage(folder)) {
-      ShardState shardState =
-          ShardState.recover(storage.journals().get(0), KERNELS, 10, identity -> {});
+    try (ServerStorage storage = new ServerFolderStorage(folder)) {
+      ServerShardState shardState =
+          ServerShardState.recover(storage.journals().get(0), KERNELS, 10, identity -> {});
       shardState.assign(Frame.of(new byte[] {0, 0, 0x20, 0x41}), 0, false);
       shardState.close();
     }

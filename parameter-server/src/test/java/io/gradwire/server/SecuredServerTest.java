@@ -10,9 +10,9 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
-import io.gradwire.server.internal.client.OpenOptions;
+import io.gradwire.server.internal.client.ServerTensorOpenArguments;
 import io.gradwire.server.internal.config.ConsistencyMode;
-import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.config.ServerTensorDescriptor;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.server.internal.runtime.DefaultServerClient;
 import io.gradwire.transport.internal.trust.KeyFile;
@@ -98,8 +98,8 @@ class SecuredServerTest {
             folder.resolve("list"),
             List.of(keys.get(0) + " server", keys.get(1) + "", keys.get(2) + ""));
     Compression none = Compression.parse("none");
-    TensorDescriptor model =
-        new TensorDescriptor(
+    ServerTensorDescriptor model =
+        new ServerTensorDescriptor(
             LAYOUT,
             none,
             none,
@@ -115,7 +115,7 @@ class SecuredServerTest {
                       cluster.client(
                           own ->
                               own.keyFile(folder.resolve("key" + key)).allowFile(list).rank(rank)))
-                  .open("model", new OpenOptions(model, null, 0, 0, 2, 1));
+                  .open("model", new ServerTensorOpenArguments(model, null, 0, 0, 2, 1));
       opened.apply(1, 0);
 
       assertThatThrownBy(() -> opened.apply(2, 0)).hasMessageContaining("another key as rank 0");

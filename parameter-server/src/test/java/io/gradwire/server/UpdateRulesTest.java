@@ -16,9 +16,9 @@ import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
-import io.gradwire.server.internal.client.OpenOptions;
+import io.gradwire.server.internal.client.ServerTensorOpenArguments;
 import io.gradwire.server.internal.config.ConsistencyMode;
-import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.config.ServerTensorDescriptor;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.server.internal.runtime.DefaultServerClient;
 import java.util.List;
@@ -200,16 +200,16 @@ class UpdateRulesTest {
   @ValueSource(floats = {Float.NaN, Float.MAX_VALUE})
   void aServerSurvivesInitialValuesThatAreNotFinite(float bad) {
     Compression sparse = Compression.parse("topk:density=1");
-    TensorDescriptor descriptor =
-        new TensorDescriptor(
+    ServerTensorDescriptor descriptor =
+        new ServerTensorDescriptor(
             Layout.flat(2),
             sparse,
             sparse,
             ConsistencyMode.ASYNC,
             UpdateRuleSpec.parse("mean"),
             List.of());
-    OpenOptions options =
-        new OpenOptions(descriptor, Tensor.wrap(new float[] {0, bad}), 0, 0, 1, 1);
+    ServerTensorOpenArguments options =
+        new ServerTensorOpenArguments(descriptor, Tensor.wrap(new float[] {0, bad}), 0, 0, 1, 1);
     try (LoopbackCluster cluster = new LoopbackCluster(1)) {
       ServerTensor tensor = ((DefaultServerClient) cluster.client(0)).open("t", options);
       push(tensor, 3, 4);

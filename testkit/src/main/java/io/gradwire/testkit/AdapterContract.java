@@ -7,7 +7,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import io.gradwire.Communicator;
-import io.gradwire.testkit.internal.adapter.InMemoryJob;
+import io.gradwire.testkit.internal.adapter.InMemoryTestJob;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import java.nio.file.Path;
@@ -135,7 +135,10 @@ public abstract class AdapterContract {
 
   /** Runs a program on both ranks of a job, each with its model attached, and closes the job. */
   private static void run(
-      InMemoryJob job, List<TestModel> models, ReplicaOptions options, Consumer<Worker> program) {
+      InMemoryTestJob job,
+      List<TestModel> models,
+      ReplicaOptions options,
+      Consumer<Worker> program) {
     try (job) {
       job.run(world -> attachAndRun(world, models.get(world.rank()), options, program));
     }
@@ -148,8 +151,8 @@ public abstract class AdapterContract {
     }
   }
 
-  private static InMemoryJob group() {
-    return InMemoryJob.ofGroup(InMemoryJob.SIZE);
+  private static InMemoryTestJob group() {
+    return InMemoryTestJob.ofGroup(InMemoryTestJob.SIZE);
   }
 
   /** One rank's attached model. */
@@ -168,7 +171,7 @@ public abstract class AdapterContract {
   }
 
   /** Trains both ranks from different seeds, and returns the weights that both end with. */
-  private float[] trainTogether(InMemoryJob job, ReplicaOptions options) {
+  private float[] trainTogether(InMemoryTestJob job, ReplicaOptions options) {
     List<TestModel> models = models(0);
     run(
         job,
@@ -302,7 +305,7 @@ public abstract class AdapterContract {
           }
         };
 
-    try (InMemoryJob job = InMemoryJob.ofGroup(1)) {
+    try (InMemoryTestJob job = InMemoryTestJob.ofGroup(1)) {
       Consumer<Worker> memberLoop =
           worker -> {
             worker.trainEpoch();
@@ -315,10 +318,10 @@ public abstract class AdapterContract {
             }
             lastEpoch.set(worker.replica.epoch() + 1);
             worker.trainUntil(lastEpoch.get());
-            InMemoryJob.await(List.of(joiner));
+            InMemoryTestJob.await(List.of(joiner));
           };
       // Rank 1 ends at once, and the member starts it again after two epochs.
-      InMemoryJob.await(
+      InMemoryTestJob.await(
           List.of(
               job.start(0, world -> attachAndRun(world, models.get(0), options, memberLoop)),
               job.start(1, world -> {})));
@@ -329,13 +332,13 @@ public abstract class AdapterContract {
 
   @Test
   void aSynchronousServerComputesWhatOneWorkerWould() {
-    float[] weights = trainTogether(InMemoryJob.ofServer("sync"), ReplicaOptions.of("none"));
+    float[] weights = trainTogether(InMemoryTestJob.ofServer("sync"), ReplicaOptions.of("none"));
 
     assertMatchesOneWorker(weights, 1, ROUNDING);
   }
 
   @Test
   void anAsynchronousServerLeavesTheSameWeightsAfterASync() {
-    assertHasLearned(trainTogether(InMemoryJob.ofServer("async"), ReplicaOptions.of("none")));
+    assertHasLearned(trainTogether(InMemoryTestJob.ofServer("async"), ReplicaOptions.of("none")));
   }
 }

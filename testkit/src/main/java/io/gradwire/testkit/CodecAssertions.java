@@ -14,8 +14,8 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
-import io.gradwire.testkit.internal.codec.CodecGroup;
-import io.gradwire.testkit.internal.codec.CodecGroup.Route;
+import io.gradwire.testkit.internal.codec.CodecTestExchange;
+import io.gradwire.testkit.internal.codec.CodecTestExchange.Route;
 import io.gradwire.testkit.internal.codec.CodecTestInputs;
 import java.util.Arrays;
 import java.util.List;
@@ -37,7 +37,10 @@ final class CodecAssertions {
   }
 
   static void stepAndCheckConservation(
-      CodecGroup group, SplittableRandom random, double[] expectedResidual, Route... attempts) {
+      CodecTestExchange group,
+      SplittableRandom random,
+      double[] expectedResidual,
+      Route... attempts) {
     List<Tensor> gradients = gradients(random, LAYOUT, group.size());
     gradients.stream()
         .map(CodecTestInputs::values)
@@ -49,7 +52,7 @@ final class CodecAssertions {
     float[] result = values(gradients.get(0));
     Arrays.setAll(expectedResidual, i -> expectedResidual[i] - result[i]);
     double[] actualResidual = group.undelivered();
-    CheckpointEntryReader state = CodecGroup.openState(group.saveState(0));
+    CheckpointEntryReader state = CodecTestExchange.openState(group.saveState(0));
     // With per-layer rules, some parts may have error feedback and others not.
     boolean mixed = state.text("codec/spec").contains("feedback=false");
     for (Layout.Part part : LAYOUT.parts()) {
@@ -72,7 +75,7 @@ final class CodecAssertions {
     return whole.slice(part.offset(), part.length());
   }
 
-  static boolean isRefused(CodecGroup group, int chunk, byte[] bytes) {
+  static boolean isRefused(CodecTestExchange group, int chunk, byte[] bytes) {
     float[] out = new float[(int) LAYOUT.length()];
     Arrays.fill(out, 9);
     float[] before = out.clone();

@@ -30,8 +30,8 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.testkit.internal.codec.CodecGroup;
-import io.gradwire.testkit.internal.codec.CodecGroup.Route;
+import io.gradwire.testkit.internal.codec.CodecTestExchange;
+import io.gradwire.testkit.internal.codec.CodecTestExchange.Route;
 import java.lang.annotation.Retention;
 import java.lang.annotation.RetentionPolicy;
 import java.nio.file.Path;
@@ -89,7 +89,7 @@ public abstract class CodecContract {
     int[][] lengthsAndRanks = {{0, 2}, {1, 7}, {2, 1}, {7, 5}, {65, 4}, {2305, 3}};
     for (int[] pair : lengthsAndRanks) {
       Layout layout = layout(pair[0]);
-      try (CodecGroup group = new CodecGroup(spec, layout, pair[1])) {
+      try (CodecTestExchange group = new CodecTestExchange(spec, layout, pair[1])) {
         for (Route route : List.of(Route.GATHER, Route.owners(0), Route.owners(1))) {
           List<Tensor> gradients = gradients(random, layout, pair[1]);
           group.step(gradients, route);
@@ -106,9 +106,10 @@ public abstract class CodecContract {
     SplittableRandom random = new SplittableRandom(2);
     Layout layout = layout(MULTI_THREADED_LENGTH);
     float[] gradient = gaussian(random, layout);
-    try (CodecGroup reference =
-            new CodecGroup(spec, layout, List.of(new KernelChoice("scalar", 1)));
-        CodecGroup fast = new CodecGroup(spec, layout, List.of(CodecGroup.configuredKernels()))) {
+    try (CodecTestExchange reference =
+            new CodecTestExchange(spec, layout, List.of(new KernelChoice("scalar", 1)));
+        CodecTestExchange fast =
+            new CodecTestExchange(spec, layout, List.of(CodecTestExchange.configuredKernels()))) {
       float[] expected = gradient.clone();
       Tensor scattered = scattered(random, gradient);
       reference.step(List.of(Tensor.wrap(expected)), Route.owners(0));
@@ -138,7 +139,7 @@ public abstract class CodecContract {
     double[] products = new double[parts.size()];
     double[] squares = new double[parts.size()];
     int[] sent = new int[parts.size()];
-    try (CodecGroup group = new CodecGroup(spec, LAYOUT, 1)) {
+    try (CodecTestExchange group = new CodecTestExchange(spec, LAYOUT, 1)) {
       for (int trial = 0; trial < 100; trial++) {
         float[] gradient = gaussian(random, LAYOUT);
         Tensor result = Tensor.wrap(gradient.clone());
@@ -177,8 +178,8 @@ public abstract class CodecContract {
     plain = plain.name().equals("dgc") ? plain.with("momentum", "0").with("clip", "off") : plain;
     SplittableRandom random = new SplittableRandom(3);
     double[] expectedResidual = new double[(int) LAYOUT.length()];
-    try (CodecGroup four = new CodecGroup(plain.toString(), LAYOUT, 4);
-        CodecGroup three = new CodecGroup(plain.toString(), LAYOUT, 3)) {
+    try (CodecTestExchange four = new CodecTestExchange(plain.toString(), LAYOUT, 4);
+        CodecTestExchange three = new CodecTestExchange(plain.toString(), LAYOUT, 3)) {
       if (!four.codec(0).keepsResidual()) {
         assertArrayEquals(expectedResidual, four.undelivered());
         return;
@@ -198,7 +199,7 @@ public abstract class CodecContract {
     plain =
         plain.name().equals("dgc") ? plain.with("nesterov", "false").with("clip", "off") : plain;
     SplittableRandom random = new SplittableRandom(4);
-    try (CodecGroup group = new CodecGroup(plain.toString(), LAYOUT, 1)) {
+    try (CodecTestExchange group = new CodecTestExchange(plain.toString(), LAYOUT, 1)) {
       for (int step = 0; step < 2; step++) {
         float[] given = gaussian(random, LAYOUT);
         Tensor result = Tensor.wrap(given.clone());
@@ -217,7 +218,7 @@ public abstract class CodecContract {
   void sixteenBitTensorsWork(String spec) {
     SplittableRandom random = new SplittableRandom(5);
     for (DataType type : List.of(DataType.FLOAT16, DataType.BFLOAT16)) {
-      try (CodecGroup group = new CodecGroup(spec, LAYOUT, 2)) {
+      try (CodecTestExchange group = new CodecTestExchange(spec, LAYOUT, 2)) {
         for (Route route : List.of(Route.GATHER, Route.owners(0))) {
           List<Tensor> gradients =
               Stream.generate(() -> toTensor(type, gaussian(random, LAYOUT))).limit(2).toList();
@@ -233,7 +234,7 @@ public abstract class CodecContract {
   void zeroTinyAndHugeGradientsStayFinite(String spec) {
     SplittableRandom random = new SplittableRandom(6);
     float huge = spec.contains("fp16") ? 1e3f : 1e30f;
-    try (CodecGroup group = new CodecGroup(spec, LAYOUT, 2)) {
+    try (CodecTestExchange group = new CodecTestExchange(spec, LAYOUT, 2)) {
       for (float scale : new float[] {0, Float.MIN_VALUE, 1e-38f, 1e-20f, 0, huge, 0, 1}) {
         float[] gaussian = gaussian(random, LAYOUT);
         float[] equal = new float[gaussian.length];
@@ -251,7 +252,7 @@ public abstract class CodecContract {
   @EverySpec
   void aGradientThatIsNotFiniteIsRefusedAndChangesNothing(String spec) {
     SplittableRandom random = new SplittableRandom(7);
-    try (CodecGroup group = new CodecGroup(spec, LAYOUT, 1)) {
+    try (CodecTestExchange group = new CodecTestExchange(spec, LAYOUT, 1)) {
       group.step(gradients(random, LAYOUT, 1), Route.owners(0));
       byte[] before = group.saveState(0).toByteArray();
       for (String name : List.of("weight", "bias", "embed", "norm", "mean")) {
@@ -271,7 +272,7 @@ public abstract class CodecContract {
   @EverySpec
   void aDamagedChunkFailsOnlyAsCorruptAndThenChangesNothing(String spec) {
     SplittableRandom random = new SplittableRandom(8);
-    try (CodecGroup group = new CodecGroup(spec, LAYOUT, 2)) {
+    try (CodecTestExchange group = new CodecTestExchange(spec, LAYOUT, 2)) {
       group.step(gradients(random, LAYOUT, 2), Route.GATHER);
       for (int chunk = 0; chunk < group.codec(0).chunks().size(); chunk++) {
         List<Frame> addends = group.received(chunk);
@@ -297,8 +298,8 @@ public abstract class CodecContract {
   void aRestoredGroupContinuesBitForBit(String spec) {
     SplittableRandom random = new SplittableRandom(9);
     for (int savedAfter : new int[] {0, 3}) {
-      try (CodecGroup uninterrupted = new CodecGroup(spec, LAYOUT, 3);
-          CodecGroup restored = new CodecGroup(spec, LAYOUT, 3)) {
+      try (CodecTestExchange uninterrupted = new CodecTestExchange(spec, LAYOUT, 3);
+          CodecTestExchange restored = new CodecTestExchange(spec, LAYOUT, 3)) {
         for (int step = 0; step < savedAfter; step++) {
           uninterrupted.step(gradients(random, LAYOUT, 3), Route.owners(0));
           restored.step(gradients(random, LAYOUT, 3), Route.owners(1));
@@ -321,8 +322,8 @@ public abstract class CodecContract {
 
   @EverySpec
   void refusesAnotherLayoutsStateAndTensors(String spec) {
-    try (CodecGroup ten = new CodecGroup(spec, layout(10), 1);
-        CodecGroup eleven = new CodecGroup(spec, layout(11), 1)) {
+    try (CodecTestExchange ten = new CodecTestExchange(spec, layout(10), 1);
+        CodecTestExchange eleven = new CodecTestExchange(spec, layout(11), 1)) {
       assertMessageContains(
           "in the checkpoint but compressed [11, 18] in the layout",
           assertThrows(CheckpointException.class, () -> eleven.resume(ten)));

@@ -17,7 +17,7 @@ import io.gradwire.MismatchException;
 import io.gradwire.djl.internal.DelegatingTrainingConfig;
 import io.gradwire.djl.internal.DjlBlockReplica;
 import io.gradwire.djl.internal.EpochEndDetector;
-import io.gradwire.djl.internal.ThreadGradientCollector;
+import io.gradwire.djl.internal.ThreadLocalGradientCollector;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import java.io.IOException;
@@ -95,7 +95,7 @@ public final class ReplicaTrainer extends Trainer {
    */
   @Override
   public GradientCollector newGradientCollector() {
-    return ThreadGradientCollector.open(getManager().getEngine(), getModel().getBlock());
+    return ThreadLocalGradientCollector.open(getManager().getEngine(), getModel().getBlock());
   }
 
   @Override

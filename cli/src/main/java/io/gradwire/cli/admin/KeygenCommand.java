@@ -2,9 +2,9 @@ package io.gradwire.cli.admin;
 
 import io.gradwire.internal.settings.EnvironmentVariables;
 import io.gradwire.internal.settings.SettingKey;
+import io.gradwire.transport.internal.trust.AllowListEntry;
 import io.gradwire.transport.internal.trust.KeyFile;
 import io.gradwire.transport.internal.trust.KeyIdentity;
-import io.gradwire.transport.internal.trust.KeyPermissions;
 import java.nio.file.Path;
 import java.util.Locale;
 import java.util.concurrent.Callable;
@@ -60,7 +60,7 @@ public final class KeygenCommand implements Callable<Integer> {
       return 0;
     }
     try {
-      KeyPermissions.parse(roles);
+      AllowListEntry.parse(roles);
     } catch (IllegalArgumentException e) {
       throw new IllegalArgumentException("--role is \"" + roles + "\"; " + e.getMessage(), e);
     }

@@ -3,7 +3,7 @@ package io.gradwire.cli.launch;
 import io.gradwire.cli.common.FlagChecks;
 import io.gradwire.cli.process.ChildJvm;
 import io.gradwire.internal.settings.EnvironmentVariables;
-import io.gradwire.internal.settings.ServerSettings;
+import io.gradwire.internal.settings.ServerTrainingSettings;
 import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.server.internal.config.ConsistencyMode;
 import io.gradwire.transport.internal.LinkProfile;
@@ -79,7 +79,7 @@ public final class ServerLaunchOptions {
       }
       return;
     }
-    FlagChecks.requireInRange("--servers", count, 1, ServerSettings.MAX_COUNT);
+    FlagChecks.requireInRange("--servers", count, 1, ServerTrainingSettings.MAX_COUNT);
     if (!ChildJvm.isChild() && !variable(SettingKey.SERVERS).isEmpty()) {
       throw new IllegalArgumentException(
           "--servers starts local servers, but GRADWIRE_SERVERS names others; leave"

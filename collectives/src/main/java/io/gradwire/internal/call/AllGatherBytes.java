@@ -3,7 +3,7 @@ package io.gradwire.internal.call;
 import io.gradwire.compress.Frame;
 import io.gradwire.internal.exchange.AllGatherExchange;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.settings.WorkerSettings;
@@ -34,7 +34,9 @@ public final class AllGatherBytes extends CollectiveOp {
         signature(),
         baseSignature(),
         null,
-        stale ? RoundContribution.STALE : RoundContribution.unweighted(value.size()),
+        stale
+            ? RoundContributionMetadata.STALE
+            : RoundContributionMetadata.unweighted(value.size()),
         (long) WorkerSettings.MAX_SIZE * MAX_VALUE_BYTES,
         (topology, round, pool) ->
             new AllGatherExchange(

@@ -3,7 +3,7 @@ package io.gradwire.internal.call;
 import io.gradwire.ReduceOp;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.ChunkLayout;
-import io.gradwire.compress.internal.codec.ExchangeMode;
+import io.gradwire.compress.internal.codec.ExchangePattern;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
@@ -13,7 +13,7 @@ import io.gradwire.internal.exchange.ChunkRoute;
 import io.gradwire.internal.exchange.DenseExchange;
 import io.gradwire.internal.exchange.GroupTopology;
 import io.gradwire.internal.exchange.RoundBufferPool;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.internal.exchange.RoundExchange;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.SerializedRoundResult;
@@ -69,8 +69,8 @@ public sealed class AllReduce extends StatelessCollective implements DenseExchan
   }
 
   @Override
-  public void beginCombining(List<RoundContribution> contributions) {
-    int count = (int) contributions.stream().filter(RoundContribution::contributes).count();
+  public void beginCombining(List<RoundContributionMetadata> contributions) {
+    int count = (int) contributions.stream().filter(RoundContributionMetadata::contributes).count();
     coefficients = SumCoefficients.sum(count, op == ReduceOp.MEAN ? count : 1);
   }
 
@@ -94,7 +94,7 @@ public sealed class AllReduce extends StatelessCollective implements DenseExchan
 
   @Override
   public List<ChunkRoute> routes(GroupTopology topology) {
-    ExchangeMode routing =
+    ExchangePattern routing =
         AlgorithmSelector.choose(
             chunkReducer.spec.routing(),
             chunkReducer.encodedBytes(tensor),

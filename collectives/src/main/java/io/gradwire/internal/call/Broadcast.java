@@ -2,7 +2,7 @@ package io.gradwire.internal.call;
 
 import io.gradwire.ReduceOp;
 import io.gradwire.compress.Tensor;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.SignatureField;
@@ -35,8 +35,8 @@ public final class Broadcast extends AllReduce {
   }
 
   @Override
-  RoundContribution contribution() {
-    return isRoot ? super.contribution() : RoundContribution.NOTHING;
+  RoundContributionMetadata contribution() {
+    return isRoot ? super.contribution() : RoundContributionMetadata.NOTHING;
   }
 
   @Override

@@ -19,13 +19,15 @@ import java.util.Locale;
  *
  * @param worldSize the number of ranks that the group can have
  */
-public record CallContext(int rank, int worldSize, ChunkReducer chunkReducer) {
+public record CallContext(int rank, int worldSize, CollectiveChunkCodec chunkReducer) {
   public CallContext withCompression(Compression compression) {
-    return new CallContext(rank, worldSize, new ChunkReducer(compression, chunkReducer.kernels));
+    return new CallContext(
+        rank, worldSize, new CollectiveChunkCodec(compression, chunkReducer.kernels));
   }
 
   public static CallContext uncompressed(int rank, int worldSize, Kernels kernels) {
-    return new CallContext(rank, worldSize, new ChunkReducer(Compression.parse("none"), kernels));
+    return new CallContext(
+        rank, worldSize, new CollectiveChunkCodec(Compression.parse("none"), kernels));
   }
 
   /**

@@ -8,7 +8,7 @@ import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.CodecChunk;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
-import io.gradwire.compress.internal.codec.ExchangeMode;
+import io.gradwire.compress.internal.codec.ExchangePattern;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
@@ -20,7 +20,7 @@ import io.gradwire.internal.exchange.DenseExchange;
 import io.gradwire.internal.exchange.ExchangePayload;
 import io.gradwire.internal.exchange.GroupTopology;
 import io.gradwire.internal.exchange.RoundBufferPool;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.internal.exchange.RoundExchange;
 import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
@@ -47,7 +47,7 @@ import org.jspecify.annotations.Nullable;
  */
 class GradientRound extends CollectiveOp implements ExchangePayload, DenseExchange.Combiner {
   final double weight;
-  RoundContribution contribution = RoundContribution.STALE;
+  RoundContributionMetadata contribution = RoundContributionMetadata.STALE;
 
   private final String reducerName;
   private final ReducerState state;
@@ -76,7 +76,7 @@ class GradientRound extends CollectiveOp implements ExchangePayload, DenseExchan
 
   @Override
   public RoundInput prepare(boolean stale) {
-    contribution = RoundContribution.STALE;
+    contribution = RoundContributionMetadata.STALE;
     frame = null;
     routedExchange = null;
     if (!stale) {
@@ -93,14 +93,15 @@ class GradientRound extends CollectiveOp implements ExchangePayload, DenseExchan
   }
 
   /** Returns the contribution for this member's OPEN message. */
-  RoundContribution announcedContribution() {
+  RoundContributionMetadata announcedContribution() {
     return contribution;
   }
 
-  private RoundContribution compress() {
+  private RoundContributionMetadata compress() {
     double effectiveWeight = state.effectiveWeight(weight, gradient);
     if (weight == 0) {
-      return new RoundContribution(RoundContribution.Status.NO_WEIGHT, 0, effectiveWeight, 0);
+      return new RoundContributionMetadata(
+          RoundContributionMetadata.Status.NO_WEIGHT, 0, effectiveWeight, 0);
     }
     float scale = (float) (weight / effectiveWeight);
     try {
@@ -109,10 +110,10 @@ class GradientRound extends CollectiveOp implements ExchangePayload, DenseExchan
               gradient,
               new StatefulCodec.StepParams(state.steps(), scale, clippingRanks, state.rank));
     } catch (NonFiniteException e) {
-      return RoundContribution.NOT_FINITE;
+      return RoundContributionMetadata.NOT_FINITE;
     }
-    return new RoundContribution(
-        RoundContribution.Status.CONTRIBUTES,
+    return new RoundContributionMetadata(
+        RoundContributionMetadata.Status.CONTRIBUTES,
         weight,
         effectiveWeight,
         frame == null ? 0 : frame.size());
@@ -126,14 +127,14 @@ class GradientRound extends CollectiveOp implements ExchangePayload, DenseExchan
     boolean streams = state.uncompressed && !topology.hasSites();
     if (state.codec.hasWholeFrame() && !topology.hasSites()) {
       long maxBytes = state.codec.maxFrameBytes(state.steps());
-      ExchangeMode routing =
+      ExchangePattern routing =
           state.codec.chunks().isEmpty()
-              ? ExchangeMode.GATHER
+              ? ExchangePattern.GATHER
               : routing(0, estimatedBytes(), topology);
       streams =
           AlgorithmSelector.bytesSent(routing, maxBytes, members)
               > DenseExchange.bytesSent(denseBytes(), members);
-      if (!streams && routing != ExchangeMode.OWNERS) {
+      if (!streams && routing != ExchangePattern.OWNERS) {
         return new AllGatherExchange(topology.self(), members, pool, frame, maxBytes);
       }
     }
@@ -153,7 +154,7 @@ class GradientRound extends CollectiveOp implements ExchangePayload, DenseExchan
   }
 
   /** Returns whether a chunk is gathered or goes through an owner. */
-  private ExchangeMode routing(int chunk, long estimatedBytes, GroupTopology topology) {
+  private ExchangePattern routing(int chunk, long estimatedBytes, GroupTopology topology) {
     return AlgorithmSelector.choose(
         state.codec.routing(chunk), estimatedBytes, topology.siteCount(), !state.hasResiduals());
   }
@@ -168,8 +169,8 @@ class GradientRound extends CollectiveOp implements ExchangePayload, DenseExchan
   }
 
   @Override
-  public void beginCombining(List<RoundContribution> contributions) {
-    denseCoefficients = RoundContribution.coefficients(contributions);
+  public void beginCombining(List<RoundContributionMetadata> contributions) {
+    denseCoefficients = RoundContributionMetadata.coefficients(contributions);
   }
 
   @Override
@@ -257,8 +258,8 @@ class GradientRound extends CollectiveOp implements ExchangePayload, DenseExchan
   }
 
   @Override
-  public void onAllOpened(List<RoundContribution> contributions) {
-    divisor = RoundContribution.divisor(contributions);
+  public void onAllOpened(List<RoundContributionMetadata> contributions) {
+    divisor = RoundContributionMetadata.divisor(contributions);
   }
 
   /** {@link #decode} clears the gradient after a round without contributors. */
@@ -313,7 +314,7 @@ class GradientRound extends CollectiveOp implements ExchangePayload, DenseExchan
     try {
       state.codec.decodeAndSum(
           List.copyOf(addends.values()),
-          RoundContribution.coefficients(result.contributions()),
+          RoundContributionMetadata.coefficients(result.contributions()),
           gradient);
     } catch (CorruptAddendException e) {
       throw RoundRunner.badFrameError(

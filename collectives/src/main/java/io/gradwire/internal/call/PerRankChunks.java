@@ -23,7 +23,7 @@ final class PerRankChunks {
   /** For each rank, the start of each chunk, followed by the tensor's length. */
   private final List<long[]> bounds;
 
-  PerRankChunks(List<Tensor> tensors, ChunkReducer chunkReducer) {
+  PerRankChunks(List<Tensor> tensors, CollectiveChunkCodec chunkReducer) {
     this(tensors, tensors.stream().map(List::of).toList(), chunkReducer);
   }
 
@@ -32,7 +32,7 @@ final class PerRankChunks {
    *
    * @param parts for each rank, the parts that its tensor consists of
    */
-  PerRankChunks(List<Tensor> tensors, List<List<Tensor>> parts, ChunkReducer chunkReducer) {
+  PerRankChunks(List<Tensor> tensors, List<List<Tensor>> parts, CollectiveChunkCodec chunkReducer) {
     this.tensors = tensors;
     boolean alignToParts = !chunkReducer.codec.isLossless() && chunkReducer.codec.blockLength() > 1;
     bounds =
@@ -44,7 +44,7 @@ final class PerRankChunks {
             .toList();
   }
 
-  private static long[] chunkBounds(List<Tensor> parts, ChunkReducer chunkReducer) {
+  private static long[] chunkBounds(List<Tensor> parts, CollectiveChunkCodec chunkReducer) {
     LongStream.Builder bounds = LongStream.builder().add(0);
     long end = 0;
     for (Tensor part : parts) {

@@ -7,7 +7,7 @@ import io.gradwire.compress.internal.codec.composite.LowRankSpec;
 import io.gradwire.compress.internal.codec.composite.PerLayerSpec;
 import io.gradwire.compress.internal.codec.sparse.SparseSpec;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.internal.wire.WireReader;
 import java.util.Arrays;
 import java.util.List;
@@ -61,7 +61,9 @@ public record RecentBatchWeights(List<Double> values) {
     double effective =
         Arrays.stream(weights).filter(each -> each != median).count() <= 1
             ? Math.max(weight, median)
-            : Math.min(RoundContribution.MAX_WEIGHT, Arrays.stream(weights).sum() / weights.length);
+            : Math.min(
+                RoundContributionMetadata.MAX_WEIGHT,
+                Arrays.stream(weights).sum() / weights.length);
     return effective == weight || weight == 0 || mostlyResidual.getAsBoolean() ? effective : weight;
   }
 
@@ -100,7 +102,7 @@ public record RecentBatchWeights(List<Double> values) {
     boolean valid =
         bytes.length == values.size() * Double.BYTES
             && values.stream()
-                .allMatch(weight -> weight >= 0 && weight <= RoundContribution.MAX_WEIGHT);
+                .allMatch(weight -> weight >= 0 && weight <= RoundContributionMetadata.MAX_WEIGHT);
     return valid ? Optional.of(new RecentBatchWeights(values)) : Optional.empty();
   }
 }

@@ -6,7 +6,7 @@ import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.exchange.ChunkRoute;
 import io.gradwire.internal.exchange.GroupTopology;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
@@ -32,7 +32,10 @@ public final class ReduceScatter extends StatelessCollective {
    *     keeps its error.
    */
   public record GradientOptions(
-      double weight, long seed, @Nullable List<Tensor> residuals, ChunkReducer siteReducer) {}
+      double weight,
+      long seed,
+      @Nullable List<Tensor> residuals,
+      CollectiveChunkCodec siteReducer) {}
 
   private final @Nullable GradientOptions gradientOptions;
 
@@ -69,24 +72,29 @@ public final class ReduceScatter extends StatelessCollective {
       List<List<Tensor>> inputs,
       Tensor output,
       GradientOptions gradientOptions) {
-    RoundContribution.requireWeight(gradientOptions.weight);
+    RoundContributionMetadata.requireWeight(gradientOptions.weight);
     return new ReduceScatter(
         context, PerRankChunks.concatParts(inputs), inputs, output, ReduceOp.MEAN, gradientOptions);
   }
 
   @Override
-  RoundContribution contribution() {
+  RoundContributionMetadata contribution() {
     if (gradientOptions == null || gradientOptions.weight == 0) {
-      return gradientOptions == null ? RoundContribution.unweighted(0) : RoundContribution.NOTHING;
+      return gradientOptions == null
+          ? RoundContributionMetadata.unweighted(0)
+          : RoundContributionMetadata.NOTHING;
     }
     float[] largest = new float[1];
     timer.timeEncode(
         () -> largest[0] = chunkReducer.kernels.maxMagnitude(Tensor.concat(inputs.tensors)));
     // Half the range of fp32 leaves room for the residual.
     return largest[0] <= Math.min(Float.MAX_VALUE / 2, chunkReducer.codec.maxMagnitude())
-        ? new RoundContribution(
-            RoundContribution.Status.CONTRIBUTES, gradientOptions.weight, gradientOptions.weight, 0)
-        : RoundContribution.NOT_FINITE;
+        ? new RoundContributionMetadata(
+            RoundContributionMetadata.Status.CONTRIBUTES,
+            gradientOptions.weight,
+            gradientOptions.weight,
+            0)
+        : RoundContributionMetadata.NOT_FINITE;
   }
 
   @Override
@@ -119,7 +127,8 @@ public final class ReduceScatter extends StatelessCollective {
 
   @Override
   public void merge(long chunk, List<Addend> addends, PagedFrame out) {
-    ChunkReducer merger = gradientOptions == null ? chunkReducer : gradientOptions.siteReducer;
+    CollectiveChunkCodec merger =
+        gradientOptions == null ? chunkReducer : gradientOptions.siteReducer;
     timer.timeDecode(
         () ->
             merger.merge(

@@ -10,7 +10,7 @@ import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.SignatureField;
@@ -38,7 +38,7 @@ public final class ReducerCore {
   private final NonFiniteCounter nonFiniteCounter = new NonFiniteCounter();
   private @Nullable ReplicatedState model;
   private long modelBytes;
-  private @Nullable SaveVote saveVote;
+  private @Nullable CheckpointWrittenVote saveVote;
   private volatile long maxBytes;
 
   /**
@@ -114,7 +114,7 @@ public final class ReducerCore {
    * Makes every step report whether this worker has saved a checkpoint, and count the members that
    * have.
    */
-  public void setSaveVote(SaveVote vote) {
+  public void setSaveVote(CheckpointWrittenVote vote) {
     saveVote = vote;
   }
 
@@ -126,7 +126,7 @@ public final class ReducerCore {
   public void checkArguments(Tensor gradient, double weight) {
     PartView.requireLength(state.layout, gradient);
     SegmentedTensor.requireWritable(gradient);
-    RoundContribution.requireWeight(weight);
+    RoundContributionMetadata.requireWeight(weight);
   }
 
   /**
@@ -165,14 +165,15 @@ public final class ReducerCore {
    * A worker that has just joined does not vote: it may have saved at another step, before it was
    * evicted.
    */
-  private static boolean isCurrent(RoundContribution contribution) {
-    return contribution.status() != RoundContribution.Status.STALE;
+  private static boolean isCurrent(RoundContributionMetadata contribution) {
+    return contribution.status() != RoundContributionMetadata.Status.STALE;
   }
 
-  private static void countSaveVotes(SaveVote vote, RoundResult result, RoundContribution own) {
+  private static void countSaveVotes(
+      CheckpointWrittenVote vote, RoundResult result, RoundContributionMetadata own) {
     int saved = 0;
     int notSaved = 0;
-    for (RoundContribution contribution : result.contributions()) {
+    for (RoundContributionMetadata contribution : result.contributions()) {
       if (isCurrent(own) && isCurrent(contribution)) {
         saved += contribution.saved() ? 1 : 0;
         notSaved += contribution.saved() ? 0 : 1;
@@ -196,7 +197,7 @@ public final class ReducerCore {
     }
 
     @Override
-    RoundContribution announcedContribution() {
+    RoundContributionMetadata announcedContribution() {
       return saveVote != null && saveVote.castVote() && isCurrent(contribution)
           ? contribution.withSavedFlag()
           : contribution;
@@ -208,7 +209,7 @@ public final class ReducerCore {
       // Ranks end an epoch with a round in which nobody has a weight. That must not advance the
       // warm-up or the recent weights.
       if (result.contributions().stream()
-          .anyMatch(each -> each.status() != RoundContribution.Status.NO_WEIGHT)) {
+          .anyMatch(each -> each.status() != RoundContributionMetadata.Status.NO_WEIGHT)) {
         state.recordStep(contribution, weight);
       }
       if (saveVote != null) {

@@ -16,7 +16,7 @@ import io.gradwire.compress.internal.codec.sparse.SparseSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.SerializedRoundResult;
 import io.gradwire.internal.exchange.SignatureField;
@@ -255,10 +255,10 @@ public final class ReducerState {
   }
 
   /** Counts a round in which some member, not necessarily this one, had a weight. */
-  void recordStep(RoundContribution own, double weight) {
+  void recordStep(RoundContributionMetadata own, double weight) {
     steps++;
     if (hasResiduals()
-        && (own.contributes() || own.status() == RoundContribution.Status.NO_WEIGHT)) {
+        && (own.contributes() || own.status() == RoundContributionMetadata.Status.NO_WEIGHT)) {
       recentWeights = recentWeights.append(weight);
     }
   }

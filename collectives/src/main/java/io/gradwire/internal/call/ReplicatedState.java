@@ -2,7 +2,7 @@ package io.gradwire.internal.call;
 
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
-import io.gradwire.internal.snapshot.SnapshotState;
+import io.gradwire.internal.snapshot.SnapshotStateAccessor;
 import io.gradwire.internal.wire.MalformedMessageException;
 
 /**
@@ -10,7 +10,7 @@ import io.gradwire.internal.wire.MalformedMessageException;
  * Replicas implement it. A joiner loads a snapshot of it, and then applies the results that it has
  * missed.
  */
-public interface ReplicatedState extends SnapshotState {
+public interface ReplicatedState extends SnapshotStateAccessor {
   /** Encodes the model's counters, which can change between rounds. */
   byte[] position();
 

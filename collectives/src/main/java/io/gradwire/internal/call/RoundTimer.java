@@ -2,7 +2,7 @@ package io.gradwire.internal.call;
 
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.telemetry.CallStats;
 import java.time.Duration;
@@ -86,7 +86,7 @@ final class RoundTimer {
     SortedMap<Integer, Round.Reason> leftOut = new TreeMap<>();
     double totalWeight = 0;
     for (int member = 0; member < result.contributions().size(); member++) {
-      RoundContribution contribution = result.contributions().get(member);
+      RoundContributionMetadata contribution = result.contributions().get(member);
       int rank = result.ranks().get(member);
 
       totalWeight += contribution.weight();

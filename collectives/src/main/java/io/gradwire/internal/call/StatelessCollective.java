@@ -9,7 +9,7 @@ import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.ExchangePayload;
 import io.gradwire.internal.exchange.GroupTopology;
 import io.gradwire.internal.exchange.RoundBufferPool;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.internal.exchange.RoundExchange;
 import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
@@ -25,7 +25,7 @@ import org.jspecify.annotations.Nullable;
 public abstract sealed class StatelessCollective extends CollectiveOp implements ExchangePayload
     permits AllReduce, AllGather, AllToAll, ReduceScatter {
   final CallContext context;
-  final ChunkReducer chunkReducer;
+  final CollectiveChunkCodec chunkReducer;
   private @Nullable RoutedChunkExchange lastAttempt;
   private long round;
 
@@ -36,8 +36,8 @@ public abstract sealed class StatelessCollective extends CollectiveOp implements
   }
 
   /** Returns this worker's contribution, which is used unless its tensor is stale. */
-  RoundContribution contribution() {
-    return RoundContribution.unweighted(0);
+  RoundContributionMetadata contribution() {
+    return RoundContributionMetadata.unweighted(0);
   }
 
   /** See {@link RoundInput#maxResultBytes}. */
@@ -51,7 +51,7 @@ public abstract sealed class StatelessCollective extends CollectiveOp implements
         signature(),
         baseSignature(),
         null,
-        stale ? RoundContribution.STALE : contribution(),
+        stale ? RoundContributionMetadata.STALE : contribution(),
         maxResultBytes(),
         this::createExchange);
   }

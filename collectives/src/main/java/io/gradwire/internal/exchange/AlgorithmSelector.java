@@ -1,6 +1,6 @@
 package io.gradwire.internal.exchange;
 
-import io.gradwire.compress.internal.codec.ExchangeMode;
+import io.gradwire.compress.internal.codec.ExchangePattern;
 
 /**
  * Chooses between gather and owners for a reduction among N parties, which are members or sites. It
@@ -21,22 +21,22 @@ public final class AlgorithmSelector {
 
   private AlgorithmSelector() {}
 
-  /** Resolves {@link ExchangeMode#AUTO} for contributions of this size. */
-  public static ExchangeMode choose(
-      ExchangeMode requested, long bytes, int parties, boolean lossless) {
-    if (requested != ExchangeMode.AUTO) {
+  /** Resolves {@link ExchangePattern#AUTO} for contributions of this size. */
+  public static ExchangePattern choose(
+      ExchangePattern requested, long bytes, int parties, boolean lossless) {
+    if (requested != ExchangePattern.AUTO) {
       return requested;
     }
     double extraGatherBytes =
-        bytesSent(ExchangeMode.GATHER, bytes, parties)
-            - bytesSent(ExchangeMode.OWNERS, bytes, parties);
+        bytesSent(ExchangePattern.GATHER, bytes, parties)
+            - bytesSent(ExchangePattern.OWNERS, bytes, parties);
     return extraGatherBytes <= HALF_ROUND_TRIP_BYTES * (lossless ? 1 : LOSSY_FACTOR)
-        ? ExchangeMode.GATHER
-        : ExchangeMode.OWNERS;
+        ? ExchangePattern.GATHER
+        : ExchangePattern.OWNERS;
   }
 
   /** Returns roughly how many bytes each party sends. */
-  public static double bytesSent(ExchangeMode routing, long bytes, int parties) {
-    return (double) bytes * (parties - 1) * (routing == ExchangeMode.OWNERS ? 2.0 / parties : 1);
+  public static double bytesSent(ExchangePattern routing, long bytes, int parties) {
+    return (double) bytes * (parties - 1) * (routing == ExchangePattern.OWNERS ? 2.0 / parties : 1);
   }
 }

@@ -38,7 +38,7 @@ public final class AllGatherExchange extends RoundExchange {
   }
 
   @Override
-  void onMemberOpened(int member, RoundContribution contribution) {
+  void onMemberOpened(int member, RoundContributionMetadata contribution) {
     if (contribution.frameBytes() > maxFrameBytes) {
       throw new MalformedMessageException(
           "announced a frame of "

@@ -83,11 +83,11 @@ final class BandwidthProber {
   /**
    * Starts the clock. Every member has opened the round, so any further delay is due to the links.
    */
-  void onAllOpened(List<RoundContribution> contributions, List<BandwidthSample> samples) {
+  void onAllOpened(List<RoundContributionMetadata> contributions, List<BandwidthSample> samples) {
     if (measured != null) {
       balancer.onRoundOpened(measured, measuredBytes, samples);
       startNs = hooks.nowNs();
-      senders = contributions.stream().filter(RoundContribution::contributes).count();
+      senders = contributions.stream().filter(RoundContributionMetadata::contributes).count();
     }
   }
 

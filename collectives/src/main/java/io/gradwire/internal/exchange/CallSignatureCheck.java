@@ -75,7 +75,7 @@ final class CallSignatureCheck {
     return matchCount == openMessages.length;
   }
 
-  List<RoundContribution> contributions() {
+  List<RoundContributionMetadata> contributions() {
     return Stream.of(openMessages).map(open -> requireNonNull(open).contribution()).toList();
   }
 

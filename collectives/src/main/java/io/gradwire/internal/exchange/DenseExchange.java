@@ -5,7 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.ExchangeMode;
+import io.gradwire.compress.internal.codec.ExchangePattern;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.wire.MalformedMessageException;
@@ -48,7 +48,7 @@ public final class DenseExchange extends RoundExchange {
   /** Computes one chunk of the result from the members' addends. */
   public interface Combiner {
     /** Receives every member's contribution, before any chunk is combined. */
-    default void beginCombining(List<RoundContribution> contributions) {}
+    default void beginCombining(List<RoundContributionMetadata> contributions) {}
 
     /**
      * Whether only one member contributes, as in a broadcast. Such a round is not used to measure
@@ -124,7 +124,8 @@ public final class DenseExchange extends RoundExchange {
     this.combiner = combiner;
     long bytes = tensor.length() * tensor.dataType().bytes();
     gather =
-        AlgorithmSelector.choose(ExchangeMode.AUTO, bytes, members, true) == ExchangeMode.GATHER;
+        AlgorithmSelector.choose(ExchangePattern.AUTO, bytes, members, true)
+            == ExchangePattern.GATHER;
     progressByMember =
         Stream.generate(PeerProgress::new).limit(members).toArray(PeerProgress[]::new);
     own = progressByMember[self];
@@ -179,18 +180,18 @@ public final class DenseExchange extends RoundExchange {
   /** Returns roughly how many bytes a member sends for a tensor of this size. */
   public static double bytesSent(long bytes, int members) {
     return AlgorithmSelector.bytesSent(
-        AlgorithmSelector.choose(ExchangeMode.AUTO, bytes, members, true), bytes, members);
+        AlgorithmSelector.choose(ExchangePattern.AUTO, bytes, members, true), bytes, members);
   }
 
   @Override
-  void onMemberOpened(int member, RoundContribution contribution) {
+  void onMemberOpened(int member, RoundContributionMetadata contribution) {
     progressByMember[member].contributes = contribution.contributes();
   }
 
   @Override
-  void onAllOpened(List<RoundContribution> contributions) {
+  void onAllOpened(List<RoundContributionMetadata> contributions) {
     allOpened = true;
-    noContributors = contributions.stream().noneMatch(RoundContribution::contributes);
+    noContributors = contributions.stream().noneMatch(RoundContributionMetadata::contributes);
     if (pool.retainsResults()) {
       PagedFrame buffer = pool.denseBuffer(tensor.length() * tensor.dataType().bytes());
       output = buffer.asTensor(0, tensor.length(), tensor.dataType());

@@ -77,7 +77,7 @@ public interface ExchangePayload {
   }
 
   /** Receives every member's contribution, before any chunk is delivered. */
-  default void onAllOpened(List<RoundContribution> contributions) {}
+  default void onAllOpened(List<RoundContributionMetadata> contributions) {}
 
   /**
    * Writes a chunk of the result to the caller's memory. The list is empty if nobody contributed.

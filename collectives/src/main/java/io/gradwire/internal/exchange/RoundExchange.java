@@ -21,10 +21,10 @@ public abstract sealed class RoundExchange
   void begin(BandwidthProber prober) {}
 
   /** Called when a member, this one included, has opened the round with the same call. */
-  abstract void onMemberOpened(int member, RoundContribution contribution);
+  abstract void onMemberOpened(int member, RoundContributionMetadata contribution);
 
   /** Called when every member has opened the round with the same call. */
-  void onAllOpened(List<RoundContribution> contributions) {}
+  void onAllOpened(List<RoundContributionMetadata> contributions) {}
 
   /**
    * Handles data from a member that has opened the round. Takes ownership of the message, unless it

@@ -16,7 +16,7 @@ public record RoundInput(
     CallSignature call,
     CallSignature baseSignature,
     @Nullable String reducerName,
-    RoundContribution contribution,
+    RoundContributionMetadata contribution,
     long maxResultBytes,
     ExchangeFactory exchangeFactory) {
   /** Creates the exchange for each attempt at the round. */

@@ -50,7 +50,7 @@ public record RoundMessage(int view, long round, Body body) {
       long signatureHash,
       int specEpoch,
       int yieldLevel,
-      RoundContribution contribution,
+      RoundContributionMetadata contribution,
       @Nullable BandwidthSample sample)
       implements Body {
     boolean matches(CallSignature call) {
@@ -105,7 +105,7 @@ public record RoundMessage(int view, long round, Body body) {
                     in.readLong(),
                     in.readInt(),
                     phase,
-                    RoundContribution.read(in),
+                    RoundContributionMetadata.read(in),
                     in.hasMore() ? BandwidthSample.read(in) : null);
             case DataMessage.KIND -> new DataMessage(phase, in.readLong(), inbound);
             case EXPLAIN -> new Explain(CallSignature.decode(in.readBytes()));

@@ -32,7 +32,7 @@ public record RoundResult(
     long number,
     int view,
     List<Integer> ranks,
-    List<RoundContribution> contributions,
+    List<RoundContributionMetadata> contributions,
     Format format,
     List<Frame> parts) {
   private static final int COPY_ELEMENTS = 1 << 16;
@@ -48,7 +48,7 @@ public record RoundResult(
   }
 
   public boolean hasContributors() {
-    return contributions.stream().anyMatch(RoundContribution::contributes);
+    return contributions.stream().anyMatch(RoundContributionMetadata::contributes);
   }
 
   public boolean hasContributor(int rank) {
@@ -133,7 +133,8 @@ public record RoundResult(
     int view = in.readInt();
     Format format = in.readOrdinal(Format.values());
     List<Integer> ranks = in.readList(in::readInt);
-    List<RoundContribution> contributions = in.readList(() -> RoundContribution.read(in));
+    List<RoundContributionMetadata> contributions =
+        in.readList(() -> RoundContributionMetadata.read(in));
     boolean ascending =
         ranks.equals(
             ranks.stream()

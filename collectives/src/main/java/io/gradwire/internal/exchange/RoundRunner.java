@@ -45,7 +45,7 @@ public final class RoundRunner {
   private final int self;
   private final List<Integer> ranks;
   private final List<String> names;
-  private final MessageSink messageSink;
+  private final MemberMessageSender messageSink;
   private final BandwidthProber prober;
   private final List<Queue<RoundMessage>> inboxes = new ArrayList<>();
   private long round;
@@ -62,7 +62,7 @@ public final class RoundRunner {
       List<Integer> ranks,
       List<String> names,
       long round,
-      MessageSink messageSink,
+      MemberMessageSender messageSink,
       LinkProbeHooks probeHooks) {
     this.view = view;
     this.self = self;
@@ -88,7 +88,10 @@ public final class RoundRunner {
    * {@link RoundMessage.Open}.
    */
   public void begin(
-      CallSignature call, int yieldLevel, RoundContribution contribution, RoundExchange exchange) {
+      CallSignature call,
+      int yieldLevel,
+      RoundContributionMetadata contribution,
+      RoundExchange exchange) {
     CallSignatureCheck signatureCheck = new CallSignatureCheck(call, names.size());
     OpenRound next =
         new OpenRound(
@@ -218,7 +221,7 @@ public final class RoundRunner {
         sendToPeers(active.sender, new RoundMessage.Explain(active.call));
       }
       if (signatureCheck.allMatch()) {
-        List<RoundContribution> contributions = signatureCheck.contributions();
+        List<RoundContributionMetadata> contributions = signatureCheck.contributions();
         prober.onAllOpened(contributions, signatureCheck.samples());
         active.exchange.onAllOpened(contributions);
       }

@@ -10,12 +10,12 @@ import java.util.function.Consumer;
  * Sends the messages of one round: stamps each with the view and the round, and counts the bytes.
  */
 final class RoundSender {
-  private final MessageSink messageSink;
+  private final MemberMessageSender messageSink;
   private final int view;
   private final long round;
   private long bytesSent;
 
-  RoundSender(MessageSink messageSink, int view, long round) {
+  RoundSender(MemberMessageSender messageSink, int view, long round) {
     this.messageSink = messageSink;
     this.view = view;
     this.round = round;

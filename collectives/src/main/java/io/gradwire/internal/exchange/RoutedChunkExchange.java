@@ -14,8 +14,8 @@ import java.util.Queue;
 
 /**
  * An exchange that moves the chunks of an {@link ExchangePayload} according to an {@link
- * ExchangeSchedule}, within and between sites. Each chunk is encoded, sent, merged and delivered as
- * early as possible, so these stages overlap.
+ * ChunkForwardingPlan}, within and between sites. Each chunk is encoded, sent, merged and delivered
+ * as early as possible, so these stages overlap.
  *
  * <p>The transport's flow control cannot deadlock it, since it copies every message on arrival. The
  * routes bound how much memory it holds.
@@ -31,7 +31,7 @@ public final class RoutedChunkExchange extends RoundExchange {
 
   /** The traffic that is still outstanding with one member. */
   private static final class PeerTraffic {
-    final Queue<ExchangeStep> outgoing = new ArrayDeque<>();
+    final Queue<ChunkForwardingStep> outgoing = new ArrayDeque<>();
 
     /** How many bytes of the first outgoing chunk have been sent. */
     long sentBytes;
@@ -47,10 +47,10 @@ public final class RoutedChunkExchange extends RoundExchange {
   private final GroupTopology topology;
   private final RoundBufferPool pool;
   private final ExchangePayload payload;
-  private final ExchangeSchedule schedule;
+  private final ChunkForwardingPlan schedule;
   private final boolean deliversEagerly;
   private final PeerTraffic[] trafficByMember;
-  private final Map<Long, ExchangeStep> incoming = new HashMap<>();
+  private final Map<Long, ChunkForwardingStep> incoming = new HashMap<>();
 
   // By slot: how many of its members have not opened the round, how many contribute, and their
   // total effective weight.
@@ -58,11 +58,11 @@ public final class RoutedChunkExchange extends RoundExchange {
   private final int[] contributorCounts;
   private final double[] effectiveWeights;
 
-  private final Queue<ExchangeStep> toEncode = new ArrayDeque<>();
-  private final Queue<ExchangeStep> toMerge = new ArrayDeque<>();
+  private final Queue<ChunkForwardingStep> toEncode = new ArrayDeque<>();
+  private final Queue<ChunkForwardingStep> toMerge = new ArrayDeque<>();
 
   /** Totals and deliveries, which must wait until every member has opened the round. */
-  private final Queue<ExchangeStep> toFinalize = new ArrayDeque<>();
+  private final Queue<ChunkForwardingStep> toFinalize = new ArrayDeque<>();
 
   private int undelivered;
   private int unsent;
@@ -78,7 +78,7 @@ public final class RoutedChunkExchange extends RoundExchange {
     deliversEagerly =
         !pool.retainsResults()
             || payload.resultSharing() != ExchangePayload.ResultSharing.SHARED_DEFERRED;
-    schedule = new ExchangeSchedule(topology, payload.routes(topology));
+    schedule = new ChunkForwardingPlan(topology, payload.routes(topology));
     unopened = new int[schedule.slotCount()];
     contributorCounts = new int[unopened.length];
     effectiveWeights = new double[unopened.length];
@@ -95,7 +95,7 @@ public final class RoutedChunkExchange extends RoundExchange {
       traffic.awaitsAck = traffic.owesAck;
       slotsOf(member).forEach(slot -> unopened[slot]++);
     }
-    for (ExchangeStep step : schedule.addendSteps()) {
+    for (ChunkForwardingStep step : schedule.addendSteps()) {
       step.to.forEach(member -> trafficByMember[member].owed++);
       if (step.from != topology.self()) {
         incoming.put(wireIdOf(step), step);
@@ -111,12 +111,12 @@ public final class RoutedChunkExchange extends RoundExchange {
     return List.of(member, schedule.siteSumSlot(topology.siteOf(member)), schedule.totalSlot());
   }
 
-  private long wireIdOf(ExchangeStep step) {
+  private long wireIdOf(ChunkForwardingStep step) {
     return step.route.chunk() * schedule.slotCount() + step.slot;
   }
 
   @Override
-  void onMemberOpened(int member, RoundContribution contribution) {
+  void onMemberOpened(int member, RoundContributionMetadata contribution) {
     contributorCounts[member] = contribution.contributes() ? 1 : 0;
     effectiveWeights[member] = contribution.contributes() ? contribution.effectiveWeight() : 0;
     for (int slot : slotsOf(member)) {
@@ -144,7 +144,7 @@ public final class RoutedChunkExchange extends RoundExchange {
     }
   }
 
-  private void skipEmpty(ExchangeStep step) {
+  private void skipEmpty(ChunkForwardingStep step) {
     if (step.frame != null) {
       throw new MalformedMessageException(
           "contributes nothing, but another member forwarded data from it");
@@ -153,7 +153,7 @@ public final class RoutedChunkExchange extends RoundExchange {
     markDone(step);
   }
 
-  private void markDone(ExchangeStep step) {
+  private void markDone(ChunkForwardingStep step) {
     step.done = true;
     if (step.from != topology.self()) {
       trafficByMember[step.from].awaited--;
@@ -162,16 +162,17 @@ public final class RoutedChunkExchange extends RoundExchange {
       step.to.forEach(member -> trafficByMember[member].outgoing.add(step));
       unsent += step.to.size();
     }
-    for (ExchangeStep next : step.dependents) {
+    for (ChunkForwardingStep next : step.dependents) {
       if (--next.pendingDependencies == 0) {
-        boolean isFinal = next.slot == ExchangeStep.DELIVERY || next.slot == schedule.totalSlot();
+        boolean isFinal =
+            next.slot == ChunkForwardingStep.DELIVERY || next.slot == schedule.totalSlot();
         (isFinal ? toFinalize : next.slot == topology.self() ? toEncode : toMerge).add(next);
       }
     }
   }
 
   @Override
-  void onAllOpened(List<RoundContribution> contributions) {
+  void onAllOpened(List<RoundContributionMetadata> contributions) {
     allOpened = true;
     payload.onAllOpened(contributions);
   }
@@ -187,7 +188,7 @@ public final class RoutedChunkExchange extends RoundExchange {
     } else if (message.phase() == ACK && traffic.awaitsAck) {
       traffic.awaitsAck = false;
     } else {
-      ExchangeStep step = incoming.get(message.offset());
+      ChunkForwardingStep step = incoming.get(message.offset());
       if (step == null
           || step.from != member
           || step.done
@@ -201,7 +202,7 @@ public final class RoutedChunkExchange extends RoundExchange {
     message.close();
   }
 
-  private void receiveChunkBytes(ExchangeStep step, DataMessage message) {
+  private void receiveChunkBytes(ChunkForwardingStep step, DataMessage message) {
     if (step.frame == null) {
       long size =
           message.phase() == WHOLE
@@ -238,7 +239,7 @@ public final class RoutedChunkExchange extends RoundExchange {
     }
     // Addends go first, so that sums fill the link while the last addends are in flight. But they
     // are encoded no faster than the links can send them.
-    ExchangeStep step = unsent < 2 * trafficByMember.length ? toEncode.poll() : null;
+    ChunkForwardingStep step = unsent < 2 * trafficByMember.length ? toEncode.poll() : null;
     step = step != null ? step : toMerge.poll();
     step = step != null || !allOpened ? step : toFinalize.poll();
     if (step != null && !step.done) {
@@ -248,16 +249,16 @@ public final class RoutedChunkExchange extends RoundExchange {
     return step != null;
   }
 
-  private void execute(ExchangeStep step) {
+  private void execute(ChunkForwardingStep step) {
     long chunk = step.route.chunk();
     if (step.slot == topology.self()) {
       step.frame =
           pool.ownAddend(chunk, step.route.dependsOn() < 0, out -> payload.encode(chunk, out));
       return;
     }
-    List<ExchangeStep> inputs = nonEmptyInputs(step);
+    List<ChunkForwardingStep> inputs = nonEmptyInputs(step);
     try {
-      if (step.slot == ExchangeStep.DELIVERY) {
+      if (step.slot == ChunkForwardingStep.DELIVERY) {
         undelivered--;
         if (deliversEagerly) {
           payload.deliver(chunk, addendsOf(inputs));
@@ -275,11 +276,11 @@ public final class RoutedChunkExchange extends RoundExchange {
     inputs.forEach(this::releaseUse);
   }
 
-  private List<ExchangeStep> nonEmptyInputs(ExchangeStep step) {
+  private List<ChunkForwardingStep> nonEmptyInputs(ChunkForwardingStep step) {
     return step.inputs.stream().filter(input -> contributorCounts[input.slot] > 0).toList();
   }
 
-  private List<ExchangePayload.Addend> addendsOf(List<ExchangeStep> inputs) {
+  private List<ExchangePayload.Addend> addendsOf(List<ChunkForwardingStep> inputs) {
     return inputs.stream()
         .map(
             input ->
@@ -290,7 +291,7 @@ public final class RoutedChunkExchange extends RoundExchange {
         .toList();
   }
 
-  private void releaseUse(ExchangeStep step) {
+  private void releaseUse(ChunkForwardingStep step) {
     if (--step.remainingUses == 0) {
       pool.release(requireNonNull(step.frame));
     }
@@ -318,7 +319,7 @@ public final class RoutedChunkExchange extends RoundExchange {
   }
 
   private void sendChunk(RoundSender sender, int peer, PeerTraffic traffic) {
-    ExchangeStep step = traffic.outgoing.element();
+    ChunkForwardingStep step = traffic.outgoing.element();
     Frame frame = requireNonNull(step.frame);
     long offset = traffic.sentBytes;
     boolean whole = frame.size() <= DataMessage.MAX_BYTES;

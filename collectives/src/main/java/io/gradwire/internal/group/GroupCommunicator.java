@@ -15,7 +15,7 @@ import io.gradwire.internal.call.AllGatherBytes;
 import io.gradwire.internal.call.CallContext;
 import io.gradwire.internal.call.CollectiveOp;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.protocol.GroupProtocol;
+import io.gradwire.internal.protocol.MemberStateMachine;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.netty.ChannelProvider;
@@ -238,7 +238,7 @@ public final class GroupCommunicator extends GroupCollectives implements Communi
 
   /** Brings a joiner's replicated models up to date with the group's. */
   public void catchUp() {
-    member.call(() -> member.await(GroupProtocol::catchUp));
+    member.call(() -> member.await(MemberStateMachine::catchUp));
   }
 
   /**
@@ -249,7 +249,7 @@ public final class GroupCommunicator extends GroupCollectives implements Communi
   public boolean save(Supplier<CheckpointWriter> writer, Path file) {
     Runnable confirm =
         () -> {
-          if (!member.await(GroupProtocol::confirmLastRound)) {
+          if (!member.await(MemberStateMachine::confirmLastRound)) {
             throw member.notJoined("save");
           }
         };

@@ -4,12 +4,12 @@ import io.gradwire.GradientReducer;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Tensor;
+import io.gradwire.internal.call.CheckpointWrittenVote;
 import io.gradwire.internal.call.FlushRounds;
 import io.gradwire.internal.call.ReducerCore;
 import io.gradwire.internal.call.ReducerRegistry;
 import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.call.ReplicatedState;
-import io.gradwire.internal.call.SaveVote;
 import io.gradwire.internal.exchange.CallSignature;
 import java.nio.file.Path;
 import java.util.List;
@@ -51,7 +51,7 @@ public final class GroupGradientReducer implements GradientReducer {
   }
 
   /** See {@link ReducerCore#setSaveVote}. */
-  public void countSaves(SaveVote vote) {
+  public void countSaves(CheckpointWrittenVote vote) {
     reducerCore.setSaveVote(vote);
   }
 

@@ -9,7 +9,7 @@ import io.gradwire.internal.call.CollectiveOp;
 import io.gradwire.internal.call.ReducerRegistry;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.membership.MembershipView;
-import io.gradwire.internal.protocol.GroupProtocol;
+import io.gradwire.internal.protocol.MemberStateMachine;
 import io.gradwire.internal.protocol.PeerTransfer;
 import io.gradwire.internal.protocol.ProtocolTask;
 import io.gradwire.internal.settings.WorkerSettings;
@@ -44,7 +44,7 @@ final class GroupMember {
   final NettyEnvironment environment;
   final SubgroupTree subgroupTree;
   final ReducerRegistry reducers;
-  final GroupProtocol protocol;
+  final MemberStateMachine protocol;
   final ProtocolRunner runner;
   final CallQueue queue = new CallQueue();
   final int rank;
@@ -87,7 +87,7 @@ final class GroupMember {
 
   /** Returns the newest view, once there is one. */
   MembershipView awaitView() {
-    return runner.await(GroupProtocol::join, NO_LIMIT, TIMEOUT_REMEDY);
+    return runner.await(MemberStateMachine::join, NO_LIMIT, TIMEOUT_REMEDY);
   }
 
   /** Returns the view as it would be with this joiner in it. */
@@ -139,7 +139,7 @@ final class GroupMember {
   }
 
   /** Starts a protocol task, and waits up to the call timeout for it. */
-  <T> T await(Function<GroupProtocol, ProtocolTask<T>> start) {
+  <T> T await(Function<MemberStateMachine, ProtocolTask<T>> start) {
     return runner.await(start, settings.callTimeout(), TIMEOUT_REMEDY);
   }
 
@@ -166,7 +166,7 @@ final class GroupMember {
 
   NotJoinedException notJoined(String call) {
     return new NotJoinedException(
-        subgroupTree.errorPrefix() + call + ": " + GroupProtocol.NOT_JOINED);
+        subgroupTree.errorPrefix() + call + ": " + MemberStateMachine.NOT_JOINED);
   }
 
   private Round finish(CollectiveOp operation, RoundResult result, long startNs) {

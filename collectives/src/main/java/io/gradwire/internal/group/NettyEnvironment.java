@@ -3,15 +3,15 @@ package io.gradwire.internal.group;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.exchange.RoundMessage;
+import io.gradwire.internal.membership.AgreedGroupSettings;
 import io.gradwire.internal.membership.Coordinator;
 import io.gradwire.internal.membership.CoordinatorClient;
 import io.gradwire.internal.membership.CoordinatorMessage;
 import io.gradwire.internal.membership.CoordinatorServer;
-import io.gradwire.internal.membership.GroupConfig;
 import io.gradwire.internal.membership.ProtocolConfig;
 import io.gradwire.internal.membership.ViewStore;
 import io.gradwire.internal.mesh.ReliableLink;
-import io.gradwire.internal.protocol.GroupProtocol;
+import io.gradwire.internal.protocol.MemberStateMachine;
 import io.gradwire.internal.protocol.TransferableState;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.settings.WorkerSettings;
@@ -21,7 +21,7 @@ import io.gradwire.transport.internal.BusyPoller;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.InboundMessage;
 import io.gradwire.transport.internal.Transport;
-import io.gradwire.transport.internal.runner.EventQueue;
+import io.gradwire.transport.internal.runner.ProtocolEventQueue;
 import io.netty.buffer.ByteBuf;
 import java.io.UncheckedIOException;
 import java.net.InetAddress;
@@ -65,7 +65,7 @@ final class NettyEnvironment extends TransportEnvironment {
    */
   private record SubgroupContext(
       NettyEnvironment parent,
-      GroupConfig groupConfig,
+      AgreedGroupSettings groupConfig,
       long predecessor,
       SubgroupConnections scope) {}
 
@@ -82,7 +82,7 @@ final class NettyEnvironment extends TransportEnvironment {
   private boolean measuresLinks;
 
   private @Nullable CoordinatorServer coordinator;
-  private @Nullable GroupProtocol protocol;
+  private @Nullable MemberStateMachine protocol;
 
   NettyEnvironment(@Nullable Transport transport) {
     this(transport, null);
@@ -91,10 +91,10 @@ final class NettyEnvironment extends TransportEnvironment {
   private NettyEnvironment(@Nullable Transport transport, @Nullable SubgroupContext subgroup) {
     super(
         transport,
-        new EventQueue(
+        new ProtocolEventQueue(
             transport == null ? BusyPoller.NONE : transport.busyPoller(),
             NettyEnvironment::isUrgent),
-        GroupProtocol.TICK_NS);
+        MemberStateMachine.TICK_NS);
     this.subgroup = subgroup;
     Transport.Acceptor queued =
         eventQueue.queueingAcceptor(
@@ -111,7 +111,7 @@ final class NettyEnvironment extends TransportEnvironment {
   }
 
   /** Creates the environment for a sub-group of this group. */
-  NettyEnvironment forSubgroup(GroupConfig groupConfig, long predecessor) {
+  NettyEnvironment forSubgroup(AgreedGroupSettings groupConfig, long predecessor) {
     return new NettyEnvironment(
         groupConfig.size() == 1 ? null : transport,
         new SubgroupContext(this, groupConfig, predecessor, new SubgroupConnections()));
@@ -126,14 +126,14 @@ final class NettyEnvironment extends TransportEnvironment {
     return transport;
   }
 
-  EventQueue eventQueue() {
+  ProtocolEventQueue eventQueue() {
     return eventQueue;
   }
 
   /**
    * Starts the embedded coordinator if this worker runs it, listens for peers, and asks to join.
    */
-  GroupProtocol open(WorkerSettings settings, TransferableState transferableState) {
+  MemberStateMachine open(WorkerSettings settings, TransferableState transferableState) {
     measuresLinks = settings.measuresLinks();
     if (subgroup != null) {
       config = requireNonNull(subgroup.parent.config).withGroupConfig(subgroup.groupConfig);
@@ -142,7 +142,7 @@ final class NettyEnvironment extends TransportEnvironment {
       config = transport == null ? ProtocolConfig.of(settings) : openPorts(settings);
     }
     protocol =
-        new GroupProtocol(
+        new MemberStateMachine(
             config,
             this,
             transferableState,

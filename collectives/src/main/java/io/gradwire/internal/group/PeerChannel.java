@@ -1,7 +1,7 @@
 package io.gradwire.internal.group;
 
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.internal.call.FrameTransfer;
+import io.gradwire.internal.call.PointToPointFrameTransfer;
 import io.gradwire.internal.protocol.PeerTransfer;
 import io.gradwire.internal.telemetry.CallEvent;
 import io.gradwire.internal.telemetry.CallStats;
@@ -48,12 +48,12 @@ public final class PeerChannel implements AutoCloseable {
 
   /** Starts a send. The frame must not change until the future is done. */
   public CompletableFuture<Void> send(PagedFrame frame) {
-    return member.transferAsync(FrameTransfer.sendTo(rank, frame, false, timeout));
+    return member.transferAsync(PointToPointFrameTransfer.sendTo(rank, frame, false, timeout));
   }
 
   /** Starts sending a single-chunk frame as a {@link PeerTransfer#NOTICE}. */
   public CompletableFuture<Void> sendNotice(PagedFrame frame) {
-    return member.transferAsync(FrameTransfer.sendTo(rank, frame, true, timeout));
+    return member.transferAsync(PointToPointFrameTransfer.sendTo(rank, frame, true, timeout));
   }
 
   /**
@@ -61,9 +61,9 @@ public final class PeerChannel implements AutoCloseable {
    * length does.
    */
   public void receive(PagedFrame frame, boolean acceptsNotices, long limitBytes) {
-    FrameTransfer.Limits limits =
-        new FrameTransfer.Limits(acceptsNotices, limitBytes, eagerLimitBytes);
-    member.transfer(FrameTransfer.receiveFrom(rank, frame, limits, timeout));
+    PointToPointFrameTransfer.Limits limits =
+        new PointToPointFrameTransfer.Limits(acceptsNotices, limitBytes, eagerLimitBytes);
+    member.transfer(PointToPointFrameTransfer.receiveFrom(rank, frame, limits, timeout));
     eagerLimitBytes = Math.max(eagerLimitBytes, 2 * frame.size());
   }
 

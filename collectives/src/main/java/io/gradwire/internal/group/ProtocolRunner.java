@@ -5,13 +5,13 @@ import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.NotJoinedException;
 import io.gradwire.internal.membership.MembershipView;
-import io.gradwire.internal.protocol.GroupProtocol;
+import io.gradwire.internal.protocol.MemberStateMachine;
 import io.gradwire.internal.protocol.PeerTransfer;
 import io.gradwire.internal.protocol.ProtocolTask;
 import io.gradwire.internal.telemetry.GroupTelemetry;
 import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.UnitParser;
-import io.gradwire.transport.internal.runner.EventQueue;
+import io.gradwire.transport.internal.runner.ProtocolEventQueue;
 import io.gradwire.transport.internal.runner.ProtocolThread;
 import java.time.Duration;
 import java.util.List;
@@ -22,17 +22,17 @@ import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Runs a {@link GroupProtocol} on real threads, feeding it the events of an {@link EventQueue}.
- * During a call the caller's thread runs it, so that a round needs no handoff between threads.
- * Between calls a {@link ProtocolThread} runs it, so that a view change, a redial or a joiner never
- * waits for this worker's next call. The first failure is permanent.
+ * Runs a {@link MemberStateMachine} on real threads, feeding it the events of a {@link
+ * ProtocolEventQueue}. During a call the caller's thread runs it, so that a round needs no handoff
+ * between threads. Between calls a {@link ProtocolThread} runs it, so that a view change, a redial
+ * or a joiner never waits for this worker's next call. The first failure is permanent.
  */
 final class ProtocolRunner {
   private static final String INTERRUPTED =
       "the call was interrupted, so this worker left the group";
 
-  private final GroupProtocol protocol;
-  private final EventQueue eventQueue;
+  private final MemberStateMachine protocol;
+  private final ProtocolEventQueue eventQueue;
   private final GroupTelemetry telemetry;
 
   /** Names the sub-group at the start of each error message. Empty for the world. */
@@ -52,12 +52,15 @@ final class ProtocolRunner {
   private int lastObservedView;
 
   ProtocolRunner(
-      GroupProtocol protocol, EventQueue eventQueue, String errorPrefix, GroupTelemetry telemetry) {
+      MemberStateMachine protocol,
+      ProtocolEventQueue eventQueue,
+      String errorPrefix,
+      GroupTelemetry telemetry) {
     this.telemetry = telemetry;
     this.errorPrefix = errorPrefix;
     this.protocol = protocol;
     this.eventQueue = eventQueue;
-    backgroundThread = new ProtocolThread(eventQueue, GroupProtocol.TICK_NS);
+    backgroundThread = new ProtocolThread(eventQueue, MemberStateMachine.TICK_NS);
     protocolLock = backgroundThread.lock();
   }
 
@@ -149,7 +152,8 @@ final class ProtocolRunner {
    *
    * @param remedy the advice at the end of the timeout's error message
    */
-  <T> T await(Function<GroupProtocol, ProtocolTask<T>> start, Duration timeout, String remedy) {
+  <T> T await(
+      Function<MemberStateMachine, ProtocolTask<T>> start, Duration timeout, String remedy) {
     protocolLock.lock();
     try {
       eventQueue.setCallerWaiting(true);
@@ -220,7 +224,7 @@ final class ProtocolRunner {
       }
       try {
         List<Integer> awaitedRanks = telemetry.isEnabled() ? protocol.awaitedRanks() : List.of();
-        eventQueue.runNext(protocol.isBusy() ? 0 : Math.min(leftNs, GroupProtocol.TICK_NS));
+        eventQueue.runNext(protocol.isBusy() ? 0 : Math.min(leftNs, MemberStateMachine.TICK_NS));
         telemetry.reportWait(awaitedRanks, nowNs);
       } catch (InterruptedException e) {
         Thread.currentThread().interrupt();

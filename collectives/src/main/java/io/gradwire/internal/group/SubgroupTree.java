@@ -2,7 +2,7 @@ package io.gradwire.internal.group;
 
 import static java.util.Objects.requireNonNull;
 
-import io.gradwire.internal.membership.GroupConfig;
+import io.gradwire.internal.membership.AgreedGroupSettings;
 import io.gradwire.internal.protocol.ExpectedJoiners;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.internal.telemetry.GroupTelemetry;
@@ -30,7 +30,7 @@ final class SubgroupTree {
 
   final GroupTelemetry telemetry;
 
-  private final GroupConfig groupConfig;
+  private final AgreedGroupSettings groupConfig;
   private final @Nullable SubgroupTree parent;
   private final Map<String, SubgroupTree> children = new LinkedHashMap<>();
 
@@ -46,13 +46,13 @@ final class SubgroupTree {
   /** Creates the root, which stands for the world. */
   SubgroupTree(WorkerSettings settings, TelemetryDispatcher observers) {
     this(
-        new GroupConfig(settings.size(), settings.minMembers()),
+        new AgreedGroupSettings(settings.size(), settings.minMembers()),
         null,
         new GroupTelemetry(observers));
   }
 
   private SubgroupTree(
-      GroupConfig groupConfig, @Nullable SubgroupTree parent, GroupTelemetry telemetry) {
+      AgreedGroupSettings groupConfig, @Nullable SubgroupTree parent, GroupTelemetry telemetry) {
     this.telemetry = telemetry;
     this.groupConfig = groupConfig;
     this.parent = parent;
@@ -76,7 +76,7 @@ final class SubgroupTree {
 
   /** Forms or joins a sub-group of {@code owner}, which is this node's communicator. */
   GroupCommunicator open(GroupCommunicator owner, String name, List<Integer> ranks) {
-    GroupConfig childConfig =
+    AgreedGroupSettings childConfig =
         groupConfig.subgroup(requireNonNull(name, "name"), requireNonNull(ranks, "ranks"));
     int rank = childConfig.ranks().indexOf(owner.rank());
     if (rank < 0) {

@@ -31,7 +31,7 @@ final class AdmissionController {
       "the last job has finished, so workers that it had lost do not start another by themselves;"
           + " to run a new job, start its other ranks too or restart the coordinator";
 
-  private final GroupState state;
+  private final CoordinatorGroupState state;
   private final ViewSequencer viewSequencer;
 
   /** Whether the coordinator runs in rank 0, and serves one group with that worker's config. */
@@ -42,11 +42,11 @@ final class AdmissionController {
 
   private final Predicate<MemberInfo> allowed;
   private boolean formsGroups = true;
-  private long formAtNs = GroupState.NEVER;
+  private long formAtNs = CoordinatorGroupState.NEVER;
   private @Nullable String failure;
 
   AdmissionController(
-      GroupState state,
+      CoordinatorGroupState state,
       ViewSequencer viewSequencer,
       boolean embedded,
       IntPredicate expected,
@@ -91,7 +91,7 @@ final class AdmissionController {
     if (!embedded && state.isEmpty()) {
       state.groupConfig = join.groupConfig();
     }
-    GroupConfig groupConfig = requireNonNull(state.groupConfig);
+    AgreedGroupSettings groupConfig = requireNonNull(state.groupConfig);
     int rank =
         state.freeRanks().stream()
             .filter(ranks::contains)
@@ -136,7 +136,7 @@ final class AdmissionController {
       MemberInfo ranked = memberInfo.withRank(rank);
       state.connect(state.addRecord(ranked, running ? Role.JOINER : Role.WAITING), client, join);
       // A sub-group knows from its parent which ranks are alive, so it can afford to wait longer.
-      long waitNs = groupConfig.isSubgroup() ? GroupState.NEVER : FORMATION_WAIT_NS;
+      long waitNs = groupConfig.isSubgroup() ? CoordinatorGroupState.NEVER : FORMATION_WAIT_NS;
       formAtNs = state.nowNs + Math.min(waitNs, join.joinTimeoutNs() / 2);
       formIfDue();
     }
@@ -144,7 +144,7 @@ final class AdmissionController {
 
   /** Describes how a worker's group config differs from that of the workers already admitted. */
   String describeMismatch(Join join) {
-    GroupConfig groupConfig = requireNonNull(state.groupConfig);
+    AgreedGroupSettings groupConfig = requireNonNull(state.groupConfig);
     return groupConfig.isSubgroup() && !state.isEmpty()
         ? join.groupConfig()
             .describeRankListMismatch(
@@ -168,17 +168,17 @@ final class AdmissionController {
     if (holder != null
         && holder.role == Role.MEMBER
         && holder.memberInfo.key().equals(join.memberInfo().key())
-        && holder.isAbsentFor(GroupState.RECONNECT_NS, nowNs)) {
+        && holder.isAbsentFor(CoordinatorGroupState.RECONNECT_NS, nowNs)) {
       state.stalledSinceNs = Math.min(state.stalledSinceNs, nowNs);
       viewSequencer.retire(holder, Role.RETIRED);
     }
     if (state.currentView == null || state.isNeeded()) {
-      state.stalledSinceNs = GroupState.NEVER;
+      state.stalledSinceNs = CoordinatorGroupState.NEVER;
       return;
     }
     boolean couldContinue =
         join.groupConfig().equals(state.groupConfig) && join.groupConfig().isElastic();
-    if (state.stalledSinceNs != GroupState.NEVER
+    if (state.stalledSinceNs != CoordinatorGroupState.NEVER
         && nowNs - state.stalledSinceNs >= (couldContinue ? join.joinTimeoutNs() / 2 : 0)) {
       viewSequencer.endGroup();
     }
@@ -205,7 +205,7 @@ final class AdmissionController {
   }
 
   void formIfDue() {
-    GroupConfig groupConfig = state.groupConfig;
+    AgreedGroupSettings groupConfig = state.groupConfig;
     if (state.currentView != null
         || groupConfig == null
         || !formsGroups

@@ -44,7 +44,7 @@ public final class Coordinator {
   private TrustConfig trust = TrustConfig.NONE;
   private long ticks;
 
-  private Coordinator(ViewStore store, @Nullable GroupConfig groupConfig) {
+  private Coordinator(ViewStore store, @Nullable AgreedGroupSettings groupConfig) {
 
     world =
         new GroupCoordinator(
@@ -57,7 +57,7 @@ public final class Coordinator {
   }
 
   /** Creates a coordinator that runs in rank 0. It writes to its store, but never reads it. */
-  public static Coordinator embedded(GroupConfig groupConfig, ViewStore store) {
+  public static Coordinator embedded(AgreedGroupSettings groupConfig, ViewStore store) {
     return new Coordinator(store, groupConfig);
   }
 

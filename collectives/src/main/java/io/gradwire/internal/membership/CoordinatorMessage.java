@@ -47,7 +47,7 @@ public sealed interface CoordinatorMessage {
    *     it must not rejoin; or 0
    */
   record Join(
-      GroupConfig groupConfig,
+      AgreedGroupSettings groupConfig,
       MemberInfo memberInfo,
       boolean reconnecting,
       int view,

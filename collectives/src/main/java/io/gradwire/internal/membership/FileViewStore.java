@@ -86,7 +86,7 @@ public record FileViewStore(Path file, String job) implements ViewStore {
           .forEach(entry -> keys.put(entry.getKey(), entry.getValue()));
     }
     WireReader terms = WireReader.of(in.bytes("terms"));
-    GroupConfig config = new GroupConfig(terms.readInt(), terms.readInt());
+    AgreedGroupSettings config = new AgreedGroupSettings(terms.readInt(), terms.readInt());
     config.validate();
     Supplier<String> sites = in.has(SITES) ? WireReader.of(in.bytes(SITES))::readText : () -> "";
     MembershipView view = readView(WireReader.of(in.bytes("roster")), sites, keys);
@@ -101,7 +101,7 @@ public record FileViewStore(Path file, String job) implements ViewStore {
   private static Entry readGroup(WireReader in, Map<Long, String> keys) {
     String path = in.readText();
     List<Integer> ranks = in.readList(in::readInt);
-    GroupConfig config = new GroupConfig(ranks.size(), in.readInt(), path, ranks);
+    AgreedGroupSettings config = new AgreedGroupSettings(ranks.size(), in.readInt(), path, ranks);
     config.validate();
     MembershipView view = readView(in, in::readText, keys);
     if (view.ranks().stream().anyMatch(rank -> rank >= config.size())) {
@@ -129,7 +129,7 @@ public record FileViewStore(Path file, String job) implements ViewStore {
 
   @Override
   public void write(Entry entry) {
-    GroupConfig config = entry.groupConfig();
+    AgreedGroupSettings config = entry.groupConfig();
     List<MemberInfo> members = entry.membershipView().members();
     CheckpointWriter writer =
         new CheckpointWriter(KIND)

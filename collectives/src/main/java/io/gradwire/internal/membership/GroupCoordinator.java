@@ -23,7 +23,7 @@ import org.jspecify.annotations.Nullable;
  * view store is lost.
  */
 final class GroupCoordinator {
-  final GroupState state = new GroupState();
+  final CoordinatorGroupState state = new CoordinatorGroupState();
   final ViewSequencer viewSequencer;
   final AdmissionController admission;
 
@@ -39,7 +39,7 @@ final class GroupCoordinator {
    * @param allowed whether a worker's key may hold its rank
    */
   GroupCoordinator(
-      @Nullable GroupConfig embeddedConfig,
+      @Nullable AgreedGroupSettings embeddedConfig,
       Consumer<ViewStore.Entry> persist,
       IntPredicate expected,
       Predicate<MemberInfo> allowed) {

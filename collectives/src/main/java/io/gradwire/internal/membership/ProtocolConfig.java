@@ -16,7 +16,7 @@ import java.util.Locale;
  * @param site see {@link MemberInfo#site}
  */
 public record ProtocolConfig(
-    GroupConfig groupConfig,
+    AgreedGroupSettings groupConfig,
     HostPort coordinator,
     boolean embedded,
     long peerTimeoutNs,
@@ -24,7 +24,7 @@ public record ProtocolConfig(
     String site) {
   public static ProtocolConfig of(WorkerSettings settings) {
     return new ProtocolConfig(
-        new GroupConfig(settings.size(), settings.minMembers()),
+        new AgreedGroupSettings(settings.size(), settings.minMembers()),
         settings.coordinator(),
         settings.embeddedCoordinator(),
         settings.transport().peerTimeout().toNanos(),
@@ -37,7 +37,7 @@ public record ProtocolConfig(
   }
 
   /** Returns the config for a sub-group, which uses the same coordinator. */
-  public ProtocolConfig withGroupConfig(GroupConfig other) {
+  public ProtocolConfig withGroupConfig(AgreedGroupSettings other) {
     return new ProtocolConfig(other, coordinator, embedded, peerTimeoutNs, joinTimeoutNs, site);
   }
 

@@ -32,7 +32,10 @@ final class SubgroupRegistry {
    * @param uninformedRanks the parent's ranks on either list that had not asked to join by then
    */
   private record RankListConflict(
-      List<GroupConfig> configs, String reason, Set<Integer> uninformedRanks, long untilNs) {}
+      List<AgreedGroupSettings> configs,
+      String reason,
+      Set<Integer> uninformedRanks,
+      long untilNs) {}
 
   private final GroupCoordinator world;
   private final ViewStore store;
@@ -84,7 +87,7 @@ final class SubgroupRegistry {
     String path = entry.groupConfig().path();
     conflicts.remove(path);
     if (entry.membershipView().members().isEmpty()) {
-      String prefix = path.isEmpty() ? "" : path + GroupConfig.SEPARATOR;
+      String prefix = path.isEmpty() ? "" : path + AgreedGroupSettings.SEPARATOR;
       groups.keySet().stream().filter(other -> other.startsWith(prefix)).forEach(orphans::add);
       conflicts.keySet().removeIf(other -> other.startsWith(prefix));
     }
@@ -112,7 +115,7 @@ final class SubgroupRegistry {
     }
   }
 
-  private @Nullable GroupCoordinator runningParentOf(GroupConfig groupConfig) {
+  private @Nullable GroupCoordinator runningParentOf(AgreedGroupSettings groupConfig) {
     GroupCoordinator parent =
         groupConfig.parentPath().isEmpty() ? world : groups.get(groupConfig.parentPath());
     return parent != null && parent.isRunning() ? parent : null;
@@ -120,7 +123,8 @@ final class SubgroupRegistry {
 
   /** Whether the worker with a sub-group's rank is present in the parent. */
   private boolean isExpected(String path, int rank) {
-    GroupConfig groupConfig = requireNonNull(requireNonNull(groups.get(path)).state.groupConfig);
+    AgreedGroupSettings groupConfig =
+        requireNonNull(requireNonNull(groups.get(path)).state.groupConfig);
     GroupCoordinator parent = runningParentOf(groupConfig);
     // During view recovery, workers with different rank lists may have left records whose ranks are
     // beyond the last list.
@@ -158,7 +162,7 @@ final class SubgroupRegistry {
 
   /** Returns the rejection of a new worker under the rules that only sub-groups have, or null. */
   private @Nullable Reply checkJoin(GroupCoordinator group, Join join) {
-    GroupConfig groupConfig = join.groupConfig();
+    AgreedGroupSettings groupConfig = join.groupConfig();
     GroupCoordinator parent = runningParentOf(groupConfig);
     if (parent == null) {
       // Without the parent's view the coordinator cannot tell which ranks are really absent, and
@@ -222,7 +226,7 @@ final class SubgroupRegistry {
    * connect.
    */
   private void recordConflict(GroupCoordinator group, Join join) {
-    GroupConfig existing = requireNonNull(group.state.groupConfig);
+    AgreedGroupSettings existing = requireNonNull(group.state.groupConfig);
     Set<Integer> uninformedRanks = new HashSet<>(existing.ranks());
     uninformedRanks.addAll(join.groupConfig().ranks());
     uninformedRanks.remove(join.groupConfig().ranks().get(join.memberInfo().rank()));
@@ -263,7 +267,7 @@ final class SubgroupRegistry {
    * never join.
    */
   private void failIfRankIsLost(String path, GroupCoordinator group) {
-    GroupConfig groupConfig = group.state.groupConfig;
+    AgreedGroupSettings groupConfig = group.state.groupConfig;
     if (group.isRunning() || groupConfig == null || groupConfig.isElastic()) {
       return;
     }

@@ -21,7 +21,7 @@ final class ViewSequencer {
   /** How long link reports are collected, so that one fault causes only one view change. */
   private static final long REPORT_WINDOW_NS = 50_000_000;
 
-  private final GroupState state;
+  private final CoordinatorGroupState state;
   private final Consumer<ViewStore.Entry> persist;
 
   /** The rank that runs the coordinator, or -1. */
@@ -36,9 +36,10 @@ final class ViewSequencer {
   /** The ranks that the newest group has lost, or that joined it while it ran. */
   private final Set<Integer> lostOrLateRanks = new HashSet<>();
 
-  private long changeAtNs = GroupState.NEVER;
+  private long changeAtNs = CoordinatorGroupState.NEVER;
 
-  ViewSequencer(GroupState state, Consumer<ViewStore.Entry> persist, int coordinatorRank) {
+  ViewSequencer(
+      CoordinatorGroupState state, Consumer<ViewStore.Entry> persist, int coordinatorRank) {
     this.state = state;
     this.persist = persist;
     this.coordinatorRank = coordinatorRank;
@@ -80,7 +81,7 @@ final class ViewSequencer {
     if (changeAtNs > state.nowNs) {
       return;
     }
-    changeAtNs = GroupState.NEVER;
+    changeAtNs = CoordinatorGroupState.NEVER;
     MembershipView old = state.currentView;
     if (old == null || !requireNonNull(state.groupConfig).isElastic()) {
       return;
@@ -156,7 +157,7 @@ final class ViewSequencer {
   void endGroup() {
     store(new MembershipView(requireNonNull(state.currentView).number(), List.of()));
     state.currentView = null;
-    state.stalledSinceNs = GroupState.NEVER;
+    state.stalledSinceNs = CoordinatorGroupState.NEVER;
     lastIncarnations.clear();
     state
         .records()

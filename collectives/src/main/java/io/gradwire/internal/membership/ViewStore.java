@@ -25,8 +25,11 @@ public interface ViewStore {
    *     recovered from its members
    */
   record Entry(
-      GroupConfig groupConfig, MembershipView membershipView, List<Entry> groups, boolean partial) {
-    public Entry(GroupConfig groupConfig, MembershipView membershipView) {
+      AgreedGroupSettings groupConfig,
+      MembershipView membershipView,
+      List<Entry> groups,
+      boolean partial) {
+    public Entry(AgreedGroupSettings groupConfig, MembershipView membershipView) {
       this(groupConfig, membershipView, List.of(), false);
     }
   }

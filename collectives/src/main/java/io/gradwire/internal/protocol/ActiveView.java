@@ -3,7 +3,7 @@ package io.gradwire.internal.protocol;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.exchange.GroupTopology;
-import io.gradwire.internal.exchange.MessageSink;
+import io.gradwire.internal.exchange.MemberMessageSender;
 import io.gradwire.internal.exchange.RoundRunner;
 import io.gradwire.internal.membership.MemberInfo;
 import io.gradwire.internal.membership.MembershipView;
@@ -18,7 +18,7 @@ import java.util.Map;
  * The view that a member has installed: the other members by index, and the means for rounds to
  * send to them.
  */
-final class ActiveView implements MessageSink {
+final class ActiveView implements MemberMessageSender {
   final MembershipView membershipView;
   final List<Integer> ranks;
   final int selfIndex;

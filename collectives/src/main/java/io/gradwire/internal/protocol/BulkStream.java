@@ -5,8 +5,8 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.compress.Frame;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.internal.snapshot.SnapshotLoader;
-import io.gradwire.internal.wire.ChunkReader;
 import io.gradwire.internal.wire.ChunkedMessage;
+import io.gradwire.internal.wire.ChunkedMessageAssembler;
 import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.ProtocolEnvironment;
@@ -42,7 +42,7 @@ final class BulkStream {
   private final FrameSpool spool;
   private final RemotePeer.Listener listener;
   private final Queue<Outgoing> queue = new ArrayDeque<>();
-  private final ChunkReader chunkReader = new ChunkReader();
+  private final ChunkedMessageAssembler chunkReader = new ChunkedMessageAssembler();
   private @Nullable BulkMessage incoming;
   private long unsentBytes;
   private long receivedBytes;
@@ -129,7 +129,7 @@ final class BulkStream {
 
   /** Stores a chunk, and passes the message to the listener if that completes it. */
   void receive(ByteBuf chunk) {
-    if (ChunkReader.startsMessage(chunk)) {
+    if (ChunkedMessageAssembler.startsMessage(chunk)) {
       beginIncoming(new WireReader(chunk));
     }
     receivedBytes += chunk.readableBytes();
@@ -170,7 +170,8 @@ final class BulkStream {
     }
     dropIncoming();
     incoming = allocate(isHandover, sizes, size - sizes.get(0));
-    chunkReader.begin(size, incoming == null ? ChunkReader.Target.DISCARD : incoming::write);
+    chunkReader.begin(
+        size, incoming == null ? ChunkedMessageAssembler.Target.DISCARD : incoming::write);
   }
 
   /** Returns null if this worker has no use for so large a message, or no room for it. */

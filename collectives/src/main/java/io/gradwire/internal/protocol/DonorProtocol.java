@@ -5,7 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
-import io.gradwire.internal.snapshot.SnapshotState;
+import io.gradwire.internal.snapshot.SnapshotStateAccessor;
 import io.gradwire.internal.snapshot.SnapshotWriter;
 import io.gradwire.internal.wire.WireReader;
 import io.gradwire.transport.internal.ErrorText;
@@ -144,7 +144,7 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
     }
     List<PendingJoiner> waiting =
         activeJoiners().stream().filter(each -> each.requestedModels.containsKey(name)).toList();
-    SnapshotState model = state.model(name);
+    SnapshotStateAccessor model = state.model(name);
     if (model == null) {
       for (PendingJoiner joiner : waiting) {
         byte[] signature = CallSignature.of("reduce, without a replica").encode();
@@ -161,7 +161,7 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
     }
   }
 
-  private void sendSnapshot(List<PendingJoiner> joiners, String name, SnapshotState model) {
+  private void sendSnapshot(List<PendingJoiner> joiners, String name, SnapshotStateAccessor model) {
     try (SnapshotWriter snapshot = new SnapshotWriter(model, context.spool())) {
       for (PendingJoiner joiner : joiners) {
         PeerMessage.ModelRequest request = requireNonNull(joiner.requestedModels.remove(name));

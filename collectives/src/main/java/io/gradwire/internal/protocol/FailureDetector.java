@@ -72,7 +72,7 @@ final class FailureDetector {
   }
 
   /** Returns this worker's statistics for the coordinator. */
-  CoordinatorMessage.Progress progress(LeadingMemberTracker leaderTracker) {
+  CoordinatorMessage.Progress progress(GroupLeaderTracker leaderTracker) {
     ActiveView activeView = sequencer.activeView();
     return new CoordinatorMessage.Progress(
         sequencer.finishedRounds(),

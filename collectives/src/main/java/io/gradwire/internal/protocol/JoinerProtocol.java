@@ -9,7 +9,7 @@ import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.RoundRunner;
 import io.gradwire.internal.membership.MemberInfo;
 import io.gradwire.internal.snapshot.SnapshotLoader;
-import io.gradwire.internal.snapshot.SnapshotState;
+import io.gradwire.internal.snapshot.SnapshotStateAccessor;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
 import java.util.ArrayDeque;
@@ -217,7 +217,7 @@ final class JoinerProtocol {
   private void beginDownload(BulkHeader.Manifest manifest, MemberInfo self) {
     SnapshotDownload download = downloads.get(manifest.model());
     if (download != null) {
-      SnapshotState model = download.model;
+      SnapshotStateAccessor model = download.model;
       CallSignature theirs = CallSignature.decode(manifest.signature());
       if (theirs.hash() != model.signature().hash()) {
         throw mismatch(model.signature(), self, theirs);

@@ -51,13 +51,13 @@ sealed interface PeerMessage {
    *
    * @param lastView the view in which it finished its last round
    */
-  record ViewReport(int view, long finishedRounds, int lastView, JoinStatus joinStatus)
+  record ViewReport(int view, long finishedRounds, int lastView, RoundCountTrust joinStatus)
       implements PeerMessage {}
 
   /**
    * Asks for a {@link Confirmation} once the receiver has finished this many rounds, in this view.
    *
-   * @param finishesJob see {@link LeadingMemberTracker}
+   * @param finishesJob see {@link GroupLeaderTracker}
    */
   record ConfirmRequest(int view, long finishedRounds, long serial, boolean finishesJob)
       implements PeerMessage {}

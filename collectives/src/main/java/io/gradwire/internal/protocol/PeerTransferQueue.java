@@ -26,7 +26,7 @@ import org.jspecify.annotations.Nullable;
  */
 final class PeerTransferQueue {
   /** In an elastic group, a receive that has waited this long asks whether its send will come. */
-  private static final long REMINDER_NS = GroupProtocol.TICK_NS;
+  private static final long REMINDER_NS = MemberStateMachine.TICK_NS;
 
   private static final long NO_ROUND = -1;
 

@@ -98,10 +98,10 @@ final class PointToPoint {
     activeQueues.add(transferQueue);
   }
 
-  /** See {@link GroupProtocol#start}. */
+  /** See {@link MemberStateMachine#start}. */
   void start(int self, PeerTransfer transfer) {
-    if (sequencer.joinStatus() != JoinStatus.ESTABLISHED || sequencer.activeView() == null) {
-      transfer.fail(NotJoinedException::new, GroupProtocol.NOT_JOINED);
+    if (sequencer.joinStatus() != RoundCountTrust.ESTABLISHED || sequencer.activeView() == null) {
+      transfer.fail(NotJoinedException::new, MemberStateMachine.NOT_JOINED);
       return;
     }
     PeerTransferQueue transferQueue = queueOf(transfer.rank);

@@ -4,14 +4,14 @@ import io.gradwire.internal.membership.ProtocolConfig;
 import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.ProtocolEnvironment;
 
-/** The parts of a worker's {@link GroupProtocol} that outlast its incarnations. */
+/** The parts of a worker's {@link MemberStateMachine} that outlast its incarnations. */
 record ProtocolContext(
     ProtocolConfig config,
     ProtocolEnvironment environment,
     TransferableState state,
     FrameSpool spool,
     ExpectedJoiners expectedJoiners,
-    LeadingMemberTracker leaderTracker,
+    GroupLeaderTracker leaderTracker,
     DonorSelector donorSelector) {
 
   ProtocolContext(ProtocolConfig config, ProtocolEnvironment environment, TransferableState state) {
@@ -21,7 +21,7 @@ record ProtocolContext(
         state,
         new FrameSpool(),
         new ExpectedJoiners(config, environment),
-        new LeadingMemberTracker(),
+        new GroupLeaderTracker(),
         new DonorSelector());
   }
 }

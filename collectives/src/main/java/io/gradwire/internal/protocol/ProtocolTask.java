@@ -5,7 +5,8 @@ import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A protocol operation that a caller waits for. Poll it after each {@link GroupProtocol#advance}.
+ * A protocol operation that a caller waits for. Poll it after each {@link
+ * MemberStateMachine#advance}.
  */
 public interface ProtocolTask<T> {
   /**

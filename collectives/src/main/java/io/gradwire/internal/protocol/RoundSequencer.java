@@ -4,7 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.GroupLostException;
 import io.gradwire.internal.exchange.RoundBufferPool;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundMessage;
 import io.gradwire.internal.exchange.RoundResult;
@@ -35,7 +35,7 @@ final class RoundSequencer {
 
   private final RoundBufferPool pool;
   private int probationRoundsLeft;
-  private JoinStatus joinStatus = JoinStatus.ESTABLISHED;
+  private RoundCountTrust joinStatus = RoundCountTrust.ESTABLISHED;
   private long finishedRounds;
   private int lastView;
   private @Nullable RoundResult lastResult;
@@ -66,7 +66,7 @@ final class RoundSequencer {
     return lastView;
   }
 
-  JoinStatus joinStatus() {
+  RoundCountTrust joinStatus() {
     return joinStatus;
   }
 
@@ -98,7 +98,7 @@ final class RoundSequencer {
 
   /** Adopts the donor's position, before this worker's first view. */
   void startAt(long count, int view) {
-    joinStatus = JoinStatus.UNVERIFIED;
+    joinStatus = RoundCountTrust.UNVERIFIED;
     probationRoundsLeft = PROBATION_ROUNDS;
     finishedRounds = count;
     lastView = view;
@@ -177,8 +177,8 @@ final class RoundSequencer {
       if (!gate.mayOpenRound(pending, view)) {
         return null;
       }
-      RoundContribution contribution =
-          joinStatus == JoinStatus.ESTABLISHED
+      RoundContributionMetadata contribution =
+          joinStatus == RoundCountTrust.ESTABLISHED
               ? pending.contribution()
               : pending.contribution().withJoinFlag();
       current.begin(
@@ -206,7 +206,7 @@ final class RoundSequencer {
     finishedRounds++;
     probationRoundsLeft = Math.max(0, probationRoundsLeft - 1);
     lastView = result.view();
-    joinStatus = JoinStatus.ESTABLISHED;
+    joinStatus = RoundCountTrust.ESTABLISHED;
     roundInput = null;
     return result;
   }
@@ -261,7 +261,7 @@ final class RoundSequencer {
     reports.add(view.selfIndex, own);
     PeerMessage.ViewReport furthest = null;
     for (PeerMessage.ViewReport report : reports) {
-      if (report.joinStatus() == JoinStatus.ESTABLISHED
+      if (report.joinStatus() == RoundCountTrust.ESTABLISHED
           && (furthest == null || report.finishedRounds() > furthest.finishedRounds())) {
         furthest = report;
       }
@@ -271,7 +271,7 @@ final class RoundSequencer {
           "cannot join: every member that had finished a round is gone; if the job had not ended,"
               + " start all ranks again from a checkpoint");
     }
-    if (joinStatus != JoinStatus.ESTABLISHED) {
+    if (joinStatus != RoundCountTrust.ESTABLISHED) {
       boolean upToDate =
           finishedRounds == furthest.finishedRounds() && lastView == furthest.lastView();
       // Invariant: a joiner's round count is checked against the members'.
@@ -279,7 +279,7 @@ final class RoundSequencer {
       if (diverged) {
         return false;
       }
-      joinStatus = JoinStatus.VERIFIED;
+      joinStatus = RoundCountTrust.VERIFIED;
     }
     // Invariant: a round that one member has finished is never redone.
     agreedRounds = furthest.finishedRounds();
@@ -291,7 +291,7 @@ final class RoundSequencer {
 
   /** Whether a member opened the last finished round, but lacks its result. */
   private static boolean isBehind(PeerMessage.ViewReport report, PeerMessage.ViewReport furthest) {
-    return report.joinStatus() != JoinStatus.UNVERIFIED
+    return report.joinStatus() != RoundCountTrust.UNVERIFIED
         && report.finishedRounds() == furthest.finishedRounds() - 1;
   }
 

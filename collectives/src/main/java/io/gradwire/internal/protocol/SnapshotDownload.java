@@ -1,7 +1,7 @@
 package io.gradwire.internal.protocol;
 
 import io.gradwire.internal.snapshot.SnapshotLoader;
-import io.gradwire.internal.snapshot.SnapshotState;
+import io.gradwire.internal.snapshot.SnapshotStateAccessor;
 import io.gradwire.internal.wire.MalformedMessageException;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
@@ -31,7 +31,7 @@ final class SnapshotDownload {
     }
   }
 
-  final SnapshotState model;
+  final SnapshotStateAccessor model;
   final List<RemotePeer> extraDonors;
   private final ProtocolContext context;
   private final Queue<Piece> pieces = new ArrayDeque<>();
@@ -39,7 +39,8 @@ final class SnapshotDownload {
   private @Nullable SnapshotLoader loader;
   private long queuedBytes;
 
-  SnapshotDownload(ProtocolContext context, SnapshotState model, List<RemotePeer> extraDonors) {
+  SnapshotDownload(
+      ProtocolContext context, SnapshotStateAccessor model, List<RemotePeer> extraDonors) {
     this.context = context;
     this.model = model;
     this.extraDonors = extraDonors;

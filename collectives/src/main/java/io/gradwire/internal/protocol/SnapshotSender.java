@@ -1,7 +1,7 @@
 package io.gradwire.internal.protocol;
 
 import io.gradwire.internal.exchange.RoundInput;
-import io.gradwire.internal.snapshot.SnapshotState;
+import io.gradwire.internal.snapshot.SnapshotStateAccessor;
 import io.gradwire.internal.snapshot.SnapshotWriter;
 import io.gradwire.transport.internal.ErrorText;
 import java.io.UncheckedIOException;
@@ -60,7 +60,7 @@ final class SnapshotSender {
   void sendAsLeadDonor(
       RemotePeer joiner,
       PeerMessage.ModelRequest request,
-      SnapshotState state,
+      SnapshotStateAccessor state,
       SnapshotWriter snapshot) {
     String model = request.model();
     List<SnapshotSlice> slices = requestSlices(joiner, request, snapshot);
@@ -95,7 +95,7 @@ final class SnapshotSender {
         sliceRequests.stream().filter(request -> request.round() < begunRounds).toList();
     sliceRequests.removeAll(due);
     String model = due.isEmpty() || running == null ? null : running.reducerName();
-    SnapshotState state = model == null ? null : context.state().model(model);
+    SnapshotStateAccessor state = model == null ? null : context.state().model(model);
     try (SnapshotWriter snapshot =
         state == null ? null : new SnapshotWriter(state, context.spool())) {
       for (PeerMessage.SliceRequest request : due) {

@@ -3,7 +3,7 @@ package io.gradwire.internal.protocol;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.Frame;
 import io.gradwire.internal.exchange.RoundResult;
-import io.gradwire.internal.snapshot.SnapshotState;
+import io.gradwire.internal.snapshot.SnapshotStateAccessor;
 import io.gradwire.internal.wire.WireReader;
 import io.netty.buffer.ByteBuf;
 import java.util.List;
@@ -20,7 +20,7 @@ public interface TransferableState {
   List<String> models();
 
   /** Returns a reducer's model, or null if it has none or is not open. */
-  @Nullable SnapshotState model(String reducer);
+  @Nullable SnapshotStateAccessor model(String reducer);
 
   /** Whether the program would train some model for more epochs than the group does. */
   default boolean isLoopBehind() {

@@ -26,19 +26,19 @@ import org.slf4j.LoggerFactory;
 /**
  * One incarnation of a worker: it asks to join, may catch up as a joiner, is a member, and then
  * leaves or is evicted. It routes the messages of the coordinator and the peers to the parts of the
- * protocol that handle them. {@link GroupProtocol} creates a new one after each eviction.
+ * protocol that handle them. {@link MemberStateMachine} creates a new one after each eviction.
  */
 final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.Listener {
   private static final Logger LOG = LoggerFactory.getLogger(WorkerIncarnation.class);
   private static final int MAX_REASON_CHARS = 2000;
 
   final RoundSequencer sequencer;
-  final CommitBarrier commitBarrier;
+  final LastRoundConfirmation commitBarrier;
   final FailureDetector failureDetector;
   final CoordinatorClient membership;
   final LinkMesh mesh;
   final PointToPoint pointToPoint;
-  final LeadingMemberTracker leaderTracker;
+  final GroupLeaderTracker leaderTracker;
   private final ProtocolContext context;
   private final ProtocolConfig config;
   private final ProtocolEnvironment environment;
@@ -62,7 +62,7 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
   /** The first peer that aborted over a mismatch, which fails the whole group. */
   private @Nullable RemotePeer mismatchReporter;
 
-  /** Whether that peer was a joiner. See {@link GroupProtocol#stopGroup}. */
+  /** Whether that peer was a joiner. See {@link MemberStateMachine#stopGroup}. */
   private boolean stoppedByJoiner;
 
   @SuppressWarnings("NullAway") // The membership does not call back during construction.
@@ -77,7 +77,7 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
     leaderTracker = context.leaderTracker();
     this.self = self;
     sequencer = new RoundSequencer(config.isElastic());
-    commitBarrier = new CommitBarrier(sequencer);
+    commitBarrier = new LastRoundConfirmation(sequencer);
     pointToPoint = new PointToPoint(config.isElastic(), sequencer);
     failureDetector = new FailureDetector(config, environment, sequencer);
     mesh = new LinkMesh(self.incarnation(), environment, config.peerTimeoutNs());
@@ -110,7 +110,7 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
 
   /** Whether it may begin a round. */
   boolean isActiveMember() {
-    return wasMember && sequencer.joinStatus() != JoinStatus.UNVERIFIED;
+    return wasMember && sequencer.joinStatus() != RoundCountTrust.UNVERIFIED;
   }
 
   @Nullable String endReason() {

@@ -1,6 +1,6 @@
 /**
  * A worker's side of the group protocol: rounds across view changes, joining, leaving, and sends
- * and receives. Start at {@link io.gradwire.internal.protocol.GroupProtocol}, which runs one
+ * and receives. Start at {@link io.gradwire.internal.protocol.MemberStateMachine}, which runs one
  * incarnation after another.
  *
  * <p>All classes are state machines with no I/O, threads or clock, so that the same code runs on

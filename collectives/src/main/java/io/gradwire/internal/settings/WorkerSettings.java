@@ -41,7 +41,7 @@ public record WorkerSettings(
     Duration joinTimeout,
     TransportSettings transport,
     KernelChoice kernels,
-    ServerSettings serverSettings,
+    ServerTrainingSettings serverSettings,
     TelemetrySettings telemetry) {
 
   /**
@@ -68,7 +68,7 @@ public record WorkerSettings(
   private static WorkerSettings read(
       Map<String, String> environment, Map<SettingKey, String> overrides, boolean groupless) {
     Map<String, String> values = EnvironmentVariables.merge(overrides, environment);
-    ServerSettings servers = ServerSettings.read(values);
+    ServerTrainingSettings servers = ServerTrainingSettings.read(values);
     boolean withoutGroup = groupless || servers.serversOnly();
     boolean embedded = !COORDINATOR.isSet(values);
     boolean alone = "1".equals(overrides.get(WORLD_SIZE));
@@ -85,7 +85,8 @@ public record WorkerSettings(
           "GRADWIRE_COORDINATOR is set but WORLD_SIZE is not; set it to the most workers that the"
               + " job may have");
     }
-    int size = WORLD_SIZE.readInt(values, 1, withoutGroup ? ServerSettings.MAX_WORKERS : MAX_SIZE);
+    int size =
+        WORLD_SIZE.readInt(values, 1, withoutGroup ? ServerTrainingSettings.MAX_WORKERS : MAX_SIZE);
     if (alone && !overrides.containsKey(MIN_MEMBERS)) {
       values.remove(MIN_MEMBERS.key());
     }
@@ -123,7 +124,7 @@ public record WorkerSettings(
     Map<String, String> own = new HashMap<>(environment);
     Stream.of(MASTER_ADDR, MASTER_PORT, COORDINATOR, MIN_MEMBERS, SettingKey.CONSISTENCY)
         .forEach(settingKey -> own.remove(settingKey.key()));
-    own.put(WORLD_SIZE.key(), Integer.toString(ServerSettings.MAX_WORKERS));
+    own.put(WORLD_SIZE.key(), Integer.toString(ServerTrainingSettings.MAX_WORKERS));
     own.put(RANK.key(), EnvironmentVariables.rank(environment).orElse("0"));
     return read(own, overrides, true);
   }
@@ -167,7 +168,7 @@ public record WorkerSettings(
         joinTimeout,
         transport,
         kernels,
-        ServerSettings.NONE,
+        ServerTrainingSettings.NONE,
         telemetry);
   }
 

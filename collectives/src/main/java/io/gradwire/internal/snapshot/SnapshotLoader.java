@@ -20,7 +20,7 @@ public final class SnapshotLoader {
   /** Leaves room for the checksums of a model of several hundred gigabytes. */
   public static final int MAX_MANIFEST_BYTES = 8 << 20;
 
-  private final SnapshotState state;
+  private final SnapshotStateAccessor state;
   private final TensorPieces pieces;
   private final IntBuffer checksums;
   private final BitSet missing = new BitSet();
@@ -30,7 +30,7 @@ public final class SnapshotLoader {
    *
    * @throws GroupLostException if the manifest is damaged, or is for tensors of another size
    */
-  public SnapshotLoader(SnapshotState state, byte[] manifest) {
+  public SnapshotLoader(SnapshotStateAccessor state, byte[] manifest) {
     this.state = state;
     try (CheckpointEntryReader in =
         CheckpointEntryReader.of(Frame.of(manifest), SnapshotWriter.KIND, "a member's snapshot")) {
@@ -61,7 +61,7 @@ public final class SnapshotLoader {
    *
    * @throws GroupLostException if it is damaged, or is for tensors of another size
    */
-  public static void loadWhole(SnapshotState state, Frame snapshot) {
+  public static void loadWhole(SnapshotStateAccessor state, Frame snapshot) {
     int length = read(snapshot, 0, Integer.BYTES).order(ByteOrder.LITTLE_ENDIAN).getInt(0);
     SnapshotLoader loader =
         new SnapshotLoader(state, read(snapshot, Integer.BYTES, length).array());

@@ -21,7 +21,7 @@ public final class SnapshotWriter implements AutoCloseable {
   static final String OWN_BYTES = "snapshot/ownBytes";
   static final String CHECKSUMS = "snapshot/checksums";
 
-  private final SnapshotState state;
+  private final SnapshotStateAccessor state;
   private final FrameSpool spool;
   private final TensorPieces pieces;
 
@@ -30,7 +30,7 @@ public final class SnapshotWriter implements AutoCloseable {
 
   private byte @Nullable [] manifest;
 
-  public SnapshotWriter(SnapshotState state, FrameSpool spool) {
+  public SnapshotWriter(SnapshotStateAccessor state, FrameSpool spool) {
     this.state = state;
     this.spool = spool;
     pieces = new TensorPieces(state);

@@ -29,7 +29,7 @@ final class TensorPieces {
   final long ownBytes;
   final int sharedCount;
 
-  TensorPieces(SnapshotState state) {
+  TensorPieces(SnapshotStateAccessor state) {
     sharedBytes = cut(state.sharedTensors());
     sharedCount = pieces.size();
     ownBytes = cut(state.ownTensors());

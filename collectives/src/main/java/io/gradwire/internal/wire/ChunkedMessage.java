@@ -8,8 +8,8 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * An outgoing message of any length, made of a header and a body. It is sent in chunks, one
- * transport message each, and a {@link ChunkReader} puts it together again. A chunk reads its part
- * of the body only when it is sent, so the body is never copied as a whole.
+ * transport message each, and a {@link ChunkedMessageAssembler} puts it together again. A chunk
+ * reads its part of the body only when it is sent, so the body is never copied as a whole.
  *
  * <pre>
  * first:  | header | body's length u64 | bytes... |

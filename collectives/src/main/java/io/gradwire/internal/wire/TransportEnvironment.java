@@ -5,8 +5,8 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.Transport;
-import io.gradwire.transport.internal.runner.EventQueue;
 import io.gradwire.transport.internal.runner.PauseAwareClock;
+import io.gradwire.transport.internal.runner.ProtocolEventQueue;
 import io.gradwire.transport.internal.trust.ExpectedPeer;
 import io.gradwire.transport.internal.trust.TrustConfig;
 import io.netty.buffer.ByteBuf;
@@ -21,13 +21,13 @@ public abstract class TransportEnvironment implements ProtocolEnvironment {
   /** Null in a group of one, which never dials or sends. */
   protected final @Nullable Transport transport;
 
-  protected final EventQueue eventQueue;
+  protected final ProtocolEventQueue eventQueue;
   private final PauseAwareClock clock;
   private final SecureRandom random = new SecureRandom();
 
   /** A gap of many ticks between two readings of the clock counts as a pause of this process. */
   protected TransportEnvironment(
-      @Nullable Transport transport, EventQueue eventQueue, long tickNs) {
+      @Nullable Transport transport, ProtocolEventQueue eventQueue, long tickNs) {
     this.transport = transport;
     this.eventQueue = eventQueue;
     clock = new PauseAwareClock(10 * tickNs);

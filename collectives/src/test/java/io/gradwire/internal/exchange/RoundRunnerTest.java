@@ -107,8 +107,8 @@ class RoundRunnerTest {
       };
     }
 
-    private MessageSink messageSink(int from, int window) {
-      return new MessageSink() {
+    private MemberMessageSender messageSink(int from, int window) {
+      return new MemberMessageSender() {
         @Override
         public ByteBuf allocate(int bytes) {
           return allocator.heapBuffer(bytes);
@@ -146,8 +146,8 @@ class RoundRunnerTest {
               CallSignature.of("sum"),
               0,
               profiles.get(i).contributes
-                  ? RoundContribution.unweighted(0)
-                  : RoundContribution.NOTHING,
+                  ? RoundContributionMetadata.unweighted(0)
+                  : RoundContributionMetadata.NOTHING,
               sum);
     }
 

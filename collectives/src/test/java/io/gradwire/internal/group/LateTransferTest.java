@@ -8,7 +8,7 @@ import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.call.CallContext;
 import io.gradwire.internal.call.ReducerRegistry;
 import io.gradwire.internal.call.TensorTransfer;
-import io.gradwire.internal.protocol.GroupProtocol;
+import io.gradwire.internal.protocol.MemberStateMachine;
 import io.gradwire.internal.settings.WorkerSettings;
 import java.time.Duration;
 import java.util.Map;
@@ -18,7 +18,7 @@ class LateTransferTest {
   @Test
   void aTransferThatStartsJustAfterTheGroupHasFailedGetsTheCause() {
     WorkerSettings settings = WorkerSettings.read(Map.of(), Map.of());
-    GroupProtocol protocol =
+    MemberStateMachine protocol =
         new NettyEnvironment(null).open(settings, new ReducerRegistry(settings.kernels()));
     try (Kernels kernels = settings.kernels().open()) {
       TensorTransfer receive =

@@ -7,7 +7,7 @@ import io.gradwire.LocalGroup;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.internal.call.FrameTransfer;
+import io.gradwire.internal.call.PointToPointFrameTransfer;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.SplittableRandom;
@@ -23,13 +23,16 @@ class PeerChannelTest {
   @Test
   void aLargeFrameThatNeverArrivesIsNotAllocated() {
     PagedFrame frame = new PagedFrame();
-    FrameTransfer intake =
-        FrameTransfer.receiveFrom(
-            0, frame, new FrameTransfer.Limits(false, LIMIT, 100), Duration.ofSeconds(1));
+    PointToPointFrameTransfer intake =
+        PointToPointFrameTransfer.receiveFrom(
+            0,
+            frame,
+            new PointToPointFrameTransfer.Limits(false, LIMIT, 100),
+            Duration.ofSeconds(1));
     assertThat(intake.accepts("a notice of " + LIMIT + " bytes")).isFalse();
     assertThat(intake.accepts("a message of " + (LIMIT + 1) + " bytes")).isFalse();
     assertThat(intake.accepts("a message of " + LIMIT + " bytes")).isTrue();
-    intake.decode(0, Frame.of(new byte[FrameTransfer.CHUNK_BYTES]));
+    intake.decode(0, Frame.of(new byte[PointToPointFrameTransfer.CHUNK_BYTES]));
     assertThatThrownBy(() -> intake.decode(1, Frame.of(new byte[1])))
         .isInstanceOf(CorruptAddendException.class);
     assertThat(frame.size()).isLessThanOrEqualTo(100);

@@ -20,13 +20,14 @@ import org.junit.jupiter.api.Test;
 class CoordinatorMessageTest {
   private static final MemberInfo MEMBER =
       new MemberInfo(1, -7, new HostPort("::1", 80), "lab", "key");
-  private static final GroupConfig SUBGROUP = new GroupConfig(4, 3).subgroup("row", List.of(3, 0));
+  private static final AgreedGroupSettings SUBGROUP =
+      new AgreedGroupSettings(4, 3).subgroup("row", List.of(3, 0));
 
   private static CoordinatorMessage decode(byte[] bytes) {
     return CoordinatorMessage.decode(Unpooled.wrappedBuffer(bytes));
   }
 
-  private static CoordinatorMessage join(GroupConfig config, MemberInfo member) {
+  private static CoordinatorMessage join(AgreedGroupSettings config, MemberInfo member) {
     return new CoordinatorMessage.Join(config, member, true, 2, false, 3, 4, 5);
   }
 
@@ -68,8 +69,8 @@ class CoordinatorMessageTest {
   void impossibleValuesAreRejected() {
     for (CoordinatorMessage message :
         List.of(
-            join(new GroupConfig(513, 1), MEMBER),
-            join(new GroupConfig(4, 1, "row", List.of(0, 1)), MEMBER),
+            join(new AgreedGroupSettings(513, 1), MEMBER),
+            join(new AgreedGroupSettings(4, 1, "row", List.of(0, 1)), MEMBER),
             join(SUBGROUP, MEMBER.withRank(2)),
             join(SUBGROUP, MEMBER.withAddress(new HostPort("a b", 1))),
             new ViewUpdate(new MembershipView(1, List.of(MEMBER, MEMBER)), WaitingList.EMPTY),

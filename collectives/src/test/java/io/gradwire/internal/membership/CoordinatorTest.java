@@ -23,7 +23,7 @@ class CoordinatorTest {
 
   @TempDir Path folder;
   private Coordinator coordinator;
-  private GroupConfig groupConfig;
+  private AgreedGroupSettings groupConfig;
 
   private final class Worker implements Coordinator.Client {
     final MemberInfo self;
@@ -85,8 +85,8 @@ class CoordinatorTest {
     return new FileViewStore(folder.resolve("view"), "job");
   }
 
-  private List<Worker> form(int size, Function<GroupConfig, Coordinator> start) {
-    groupConfig = new GroupConfig(size, 1);
+  private List<Worker> form(int size, Function<AgreedGroupSettings, Coordinator> start) {
+    groupConfig = new AgreedGroupSettings(size, 1);
     coordinator = start.apply(groupConfig);
     return IntStream.range(0, size)
         .mapToObj(rank -> new Worker(rank, 100 + rank).dial(false))
@@ -301,7 +301,7 @@ class CoordinatorTest {
   void aJobThatWasKilledWholeCanStartAgainWithAnotherSize() {
     form(3).forEach(coordinator::onDisconnect);
     advanceTime(TIMEOUT_NS);
-    groupConfig = new GroupConfig(2, 2);
+    groupConfig = new AgreedGroupSettings(2, 2);
     Worker first = new Worker(0, 7).dial(false);
     new Worker(1, 8).dial(false);
 
@@ -315,7 +315,7 @@ class CoordinatorTest {
     assertThat(new FileViewStore(saved, "job").read())
         .contains(
             new ViewStore.Entry(
-                new GroupConfig(4, 2),
+                new AgreedGroupSettings(4, 2),
                 new MembershipView(7, List.of(new Worker(2, 5).self, new Worker(0, -6).self))));
     assertThatThrownBy(new FileViewStore(saved, "other")::read)
         .isInstanceOf(CheckpointException.class)

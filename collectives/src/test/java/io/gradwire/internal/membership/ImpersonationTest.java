@@ -20,7 +20,7 @@ import org.junit.jupiter.api.io.TempDir;
 
 /** How the coordinator treats members that claim to be other members. */
 class ImpersonationTest {
-  private static final GroupConfig WORLD = new GroupConfig(3, 1);
+  private static final AgreedGroupSettings WORLD = new AgreedGroupSettings(3, 1);
   private static final long TIMEOUT_NS = 4_000_000_000L;
   private static final List<String> KEYS =
       Stream.generate(() -> KeyIdentity.generate().fingerprint()).limit(3).toList();
@@ -33,7 +33,8 @@ class ImpersonationTest {
     final List<Decision> decisions = new ArrayList<>();
     MembershipView membershipView;
 
-    Worker(GroupConfig groupConfig, int rank, long incarnation, int key, boolean returning) {
+    Worker(
+        AgreedGroupSettings groupConfig, int rank, long incarnation, int key, boolean returning) {
       MemberInfo self = new MemberInfo(rank, incarnation, new HostPort("h", 1), "", KEYS.get(key));
       coordinator.onJoin(
           this,
@@ -104,7 +105,7 @@ class ImpersonationTest {
 
   @Test
   void aPlaceInASubgroupIsForTheKeyThatHasItInTheParent() {
-    GroupConfig pair = WORLD.subgroup("pair", List.of(0, 1));
+    AgreedGroupSettings pair = WORLD.subgroup("pair", List.of(0, 1));
 
     assertThat(new Worker(pair, 1, 7, 2, false).decisions).containsExactly(Decision.BUSY);
     assertThat(new Worker(pair, 1, 8, 1, false).decisions).isEmpty();

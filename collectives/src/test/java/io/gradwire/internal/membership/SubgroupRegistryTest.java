@@ -21,9 +21,9 @@ import org.junit.jupiter.api.io.TempDir;
 /** The coordinator's decisions on sub-groups, in scripted scenarios on a fake clock. */
 class SubgroupRegistryTest {
   private static final long TIMEOUT_NS = 4_000_000_000L;
-  private static final GroupConfig WORLD = new GroupConfig(4, 2);
-  private static final GroupConfig ODD = WORLD.subgroup("odd", List.of(3, 1));
-  private static final GroupConfig LOW = WORLD.subgroup("low", List.of(0, 1, 2));
+  private static final AgreedGroupSettings WORLD = new AgreedGroupSettings(4, 2);
+  private static final AgreedGroupSettings ODD = WORLD.subgroup("odd", List.of(3, 1));
+  private static final AgreedGroupSettings LOW = WORLD.subgroup("low", List.of(0, 1, 2));
 
   @TempDir Path folder;
   private Coordinator coordinator;
@@ -31,13 +31,13 @@ class SubgroupRegistryTest {
   private long incarnations;
 
   private final class Worker implements Coordinator.Client {
-    final GroupConfig groupConfig;
+    final AgreedGroupSettings groupConfig;
     final MemberInfo self;
     final List<Decision> decisions = new ArrayList<>();
     long predecessor;
     MembershipView membershipView;
 
-    Worker(GroupConfig groupConfig, int rank) {
+    Worker(AgreedGroupSettings groupConfig, int rank) {
       this.groupConfig = groupConfig;
       self =
           new MemberInfo(rank, ++incarnations, new HostPort("host", 1 + rank), "site" + rank % 2);
@@ -110,7 +110,7 @@ class SubgroupRegistryTest {
     coordinator = Coordinator.standalone(new FileViewStore(folder.resolve("view"), "job"));
   }
 
-  private List<Worker> form(GroupConfig groupConfig) {
+  private List<Worker> form(AgreedGroupSettings groupConfig) {
     return IntStream.range(0, groupConfig.size())
         .mapToObj(rank -> new Worker(groupConfig, rank).dial())
         .toList();
@@ -198,12 +198,12 @@ class SubgroupRegistryTest {
 
   @Test
   void theGroupsOfAJobThatWasKilledWholeAreNotThoseOfTheNext() {
-    GroupConfig inner = LOW.subgroup("inner", List.of(0, 1));
+    AgreedGroupSettings inner = LOW.subgroup("inner", List.of(0, 1));
     Stream.of(world, form(LOW), form(inner), form(ODD))
         .flatMap(List::stream)
         .forEach(coordinator::onDisconnect);
     advanceTime(TIMEOUT_NS);
-    List<Worker> next = form(new GroupConfig(2, 2));
+    List<Worker> next = form(new AgreedGroupSettings(2, 2));
     Worker first = form(next.get(0).groupConfig.subgroup("odd", List.of(1, 0))).get(0);
     advanceTime(TIMEOUT_NS / 10);
 
@@ -234,9 +234,9 @@ class SubgroupRegistryTest {
         List.of(
             new Worker(ODD, 2),
             new Worker(ODD, -1),
-            new Worker(new GroupConfig(2, 3, "g", List.of(0, 1)), 0),
-            new Worker(new GroupConfig(2, 1, "g", List.of(1, 1)), 0),
-            new Worker(new GroupConfig(2, 1, "g//h", List.of(0, 1)), 0))) {
+            new Worker(new AgreedGroupSettings(2, 3, "g", List.of(0, 1)), 0),
+            new Worker(new AgreedGroupSettings(2, 1, "g", List.of(1, 1)), 0),
+            new Worker(new AgreedGroupSettings(2, 1, "g//h", List.of(0, 1)), 0))) {
       assertThatThrownBy(bad::dial).isInstanceOf(MalformedMessageException.class);
     }
   }

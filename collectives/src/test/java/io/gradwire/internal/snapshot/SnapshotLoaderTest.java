@@ -19,7 +19,7 @@ import org.junit.jupiter.params.provider.EnumSource;
 
 class SnapshotLoaderTest {
   /** Random bytes, so that the tensors hold NaNs of every payload. */
-  private static final class RandomState implements SnapshotState {
+  private static final class RandomState implements SnapshotStateAccessor {
     final byte[] shared;
     final byte[] own;
     final DataType type;
@@ -54,7 +54,7 @@ class SnapshotLoaderTest {
     return new RandomState(seed, DataType.FLOAT32, sharedBytes, ownBytes);
   }
 
-  private static SnapshotWriter writerOf(SnapshotState state) {
+  private static SnapshotWriter writerOf(SnapshotStateAccessor state) {
     return new SnapshotWriter(state, new FrameSpool());
   }
 

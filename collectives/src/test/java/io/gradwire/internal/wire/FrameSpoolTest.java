@@ -8,7 +8,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.internal.exchange.RoundResult;
 import java.util.ArrayDeque;
 import java.util.Arrays;
@@ -67,7 +67,7 @@ class FrameSpoolTest {
               0,
               1,
               List.of(0),
-              List.of(RoundContribution.unweighted(0)),
+              List.of(RoundContributionMetadata.unweighted(0)),
               RoundResult.Format.DENSE,
               List.of(frame))
           .copyTo(Tensor.wrap(received), kernels);

@@ -23,7 +23,7 @@ final class CudaDevice {
 
   final int index;
   final DeviceInfo deviceInfo;
-  final DeviceHeap heap;
+  final DeviceAllocationTracker heap;
   private final CUcontext context = new CUcontext();
   private @Nullable PtxModules ptxModules;
 
@@ -35,7 +35,7 @@ final class CudaDevice {
   CudaDevice(int index) {
     this.index = index;
     deviceInfo = DeviceInfo.of(index);
-    heap = new DeviceHeap(index);
+    heap = new DeviceAllocationTracker(index);
     check(
         "cuDevicePrimaryCtxRetain",
         () -> JCudaDriver.cuDevicePrimaryCtxRetain(context, deviceInfo.handle()));

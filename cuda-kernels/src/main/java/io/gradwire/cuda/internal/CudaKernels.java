@@ -100,9 +100,7 @@ record CudaKernels(CudaWorkspace workspace)
   /** A pass in which each output element depends only on the input elements at the same index. */
   private interface Elementwise {
     void run(
-        KernelInvocation invocation,
-        List<DeviceTensorDescriptor> inputs,
-        DeviceTensorDescriptor out);
+        CudaKernelPass invocation, List<DeviceTensorDescriptor> inputs, DeviceTensorDescriptor out);
   }
 
   private void elementwise(List<Tensor> inputs, Tensor out, Elementwise work) {

@@ -32,7 +32,7 @@ interface CudaMatrixKernels extends Kernels {
   }
 
   private void product(
-      KernelInvocation invocation, MatrixView m, boolean transposed, float[] in, float[] out) {
+      CudaKernelPass invocation, MatrixView m, boolean transposed, float[] in, float[] out) {
     DeviceTensorDescriptor elements = invocation.input(m.elements());
     int rank = (transposed ? out : in).length / m.columns();
     long factor = invocation.input(Tensor.wrap(in)).address();
@@ -66,7 +66,7 @@ interface CudaMatrixKernels extends Kernels {
   @Override
   default void outerProduct(float[] left, float[] right, boolean subtract, MatrixView m) {
     Tensor elements = m.elements();
-    Consumer<KernelInvocation> pass =
+    Consumer<CudaKernelPass> pass =
         invocation ->
             invocation.launch(
                 "outerProduct",

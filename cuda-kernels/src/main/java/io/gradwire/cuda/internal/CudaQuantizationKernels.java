@@ -31,7 +31,7 @@ interface CudaQuantizationKernels extends Kernels {
 
   /** The pass over one chunk. */
   interface ChunkTask {
-    void run(KernelInvocation invocation, long start, long length);
+    void run(CudaKernelPass invocation, long start, long length);
   }
 
   private void forEachChunk(long length, int addendCount, int block, ChunkTask work) {
@@ -56,7 +56,7 @@ interface CudaQuantizationKernels extends Kernels {
   }
 
   private static void download(
-      KernelInvocation invocation, long encoded, long size, FrameSlice to, long offset) {
+      CudaKernelPass invocation, long encoded, long size, FrameSlice to, long offset) {
     invocation.staging.download(
         encoded,
         size,
@@ -65,7 +65,7 @@ interface CudaQuantizationKernels extends Kernels {
   }
 
   private static void upload(
-      KernelInvocation invocation, FrameSlice from, long offset, long size, long encoded) {
+      CudaKernelPass invocation, FrameSlice from, long offset, long size, long encoded) {
     invocation.staging.upload(
         encoded,
         size,

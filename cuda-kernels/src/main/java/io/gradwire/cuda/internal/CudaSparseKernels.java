@@ -34,7 +34,7 @@ interface CudaSparseKernels extends Kernels {
 
   /** The device memory of one top-k selection. */
   record RadixSearch(DeviceTensorDescriptor v, long mask, long state) {
-    static RadixSearch of(KernelInvocation invocation, DeviceTensorDescriptor v) {
+    static RadixSearch of(CudaKernelPass invocation, DeviceTensorDescriptor v) {
       return new RadixSearch(
           v,
           invocation.allocateScratch(tiles(v) * WARP_TILE / Byte.SIZE),
@@ -63,7 +63,7 @@ interface CudaSparseKernels extends Kernels {
       float floor,
       SparseVector out) {
     out.reset(k);
-    Consumer<KernelInvocation> pass =
+    Consumer<CudaKernelPass> pass =
         invocation -> {
           RadixSearch search = RadixSearch.of(invocation, invocation.inputOutput(v));
           invocation.launch(
@@ -87,7 +87,7 @@ interface CudaSparseKernels extends Kernels {
   @Override
   default void select(Tensor v, int k, float floor, SparseVector out) {
     out.reset(k);
-    Consumer<KernelInvocation> pass =
+    Consumer<CudaKernelPass> pass =
         invocation -> {
           RadixSearch search = RadixSearch.of(invocation, invocation.input(v));
           invocation.launch(
@@ -98,7 +98,7 @@ interface CudaSparseKernels extends Kernels {
   }
 
   private void finishSelection(
-      KernelInvocation invocation, RadixSearch search, int k, SparseVector out) {
+      CudaKernelPass invocation, RadixSearch search, int k, SparseVector out) {
     DeviceTensorDescriptor v = search.v;
     long tiles = tiles(v);
     if (k < v.length()) {
@@ -150,7 +150,7 @@ interface CudaSparseKernels extends Kernels {
     return sent.size() == 0 ? 0 : workspace().compute(invocation -> mask(invocation, sent, v, u));
   }
 
-  private float mask(KernelInvocation invocation, SparseVector sent, Tensor v, @Nullable Tensor u) {
+  private float mask(CudaKernelPass invocation, SparseVector sent, Tensor v, @Nullable Tensor u) {
     DeviceSelection last = workspace().lastSelection;
     long indexes =
         last != null && last.matches(sent) ? last.indexes : uploadIndexes(invocation, sent);
@@ -170,7 +170,7 @@ interface CudaSparseKernels extends Kernels {
     return Float.intBitsToFloat(invocation.readInt(largestRemaining));
   }
 
-  private static long uploadIndexes(KernelInvocation invocation, SparseVector entries) {
+  private static long uploadIndexes(CudaKernelPass invocation, SparseVector entries) {
     long address = invocation.allocateScratch((long) entries.size() * Long.BYTES);
     invocation.staging.upload(
         address,
@@ -183,7 +183,7 @@ interface CudaSparseKernels extends Kernels {
   @Override
   default void sumSparse(List<SparseVector> addends, SumCoefficients coefficients, Tensor out) {
     long tiles = (out.length() + SUM_TILE - 1) / SUM_TILE;
-    Consumer<KernelInvocation> pass =
+    Consumer<CudaKernelPass> pass =
         invocation -> {
           List<DeviceAddend> uploaded = new ArrayList<>();
           for (SparseVector addend : addends) {
@@ -204,7 +204,7 @@ interface CudaSparseKernels extends Kernels {
   }
 
   private static DeviceAddend upload(
-      KernelInvocation invocation, SparseVector entries, float coefficient, long tiles) {
+      CudaKernelPass invocation, SparseVector entries, float coefficient, long tiles) {
     long size = entries.size();
     long starts =
         invocation.allocateScratch(
@@ -238,8 +238,7 @@ interface CudaSparseKernels extends Kernels {
     return new DeviceAddend(starts, offsets, values, coefficient);
   }
 
-  private static void uploadValues(
-      KernelInvocation invocation, SparseVector entries, long address) {
+  private static void uploadValues(CudaKernelPass invocation, SparseVector entries, long address) {
     invocation.staging.upload(
         address,
         entries.size(),

@@ -32,8 +32,9 @@ final class CudaWorkspace implements AutoCloseable {
   /** The last top-k result, whose indexes are in the retained scratch memory. */
   CudaSparseKernels.@Nullable DeviceSelection lastSelection;
 
-  private final Set<DeviceHeap.Block> allocated = Collections.newSetFromMap(new WeakHashMap<>());
-  private DeviceHeap.@Nullable Block retainedScratch;
+  private final Set<DeviceAllocationTracker.Block> allocated =
+      Collections.newSetFromMap(new WeakHashMap<>());
+  private DeviceAllocationTracker.@Nullable Block retainedScratch;
   private volatile @Nullable Throwable failure;
   private boolean closed;
 
@@ -53,7 +54,8 @@ final class CudaWorkspace implements AutoCloseable {
   synchronized Tensor allocate(long length) {
     requireUsable();
     try (CudaDevice.ContextScope scope = cudaDevice.pushContext()) {
-      DeviceHeap.Block block = cudaDevice.heap.allocate(length * Float.BYTES, pool::clear);
+      DeviceAllocationTracker.Block block =
+          cudaDevice.heap.allocate(length * Float.BYTES, pool::clear);
       allocated.add(block);
       run(invocation -> staging.clear(block.address(), block.bytes));
       LongSupplier address =
@@ -79,13 +81,13 @@ final class CudaWorkspace implements AutoCloseable {
     }
   }
 
-  void runIfNotEmpty(Tensor tensor, Consumer<KernelInvocation> work) {
+  void runIfNotEmpty(Tensor tensor, Consumer<CudaKernelPass> work) {
     if (tensor.length() > 0) {
       run(work);
     }
   }
 
-  void run(Consumer<KernelInvocation> work) {
+  void run(Consumer<CudaKernelPass> work) {
     compute(
         invocation -> {
           work.accept(invocation);
@@ -97,10 +99,10 @@ final class CudaWorkspace implements AutoCloseable {
    * Runs a pass. A failed pass may leave a step half done, so afterwards no pass runs, and the
    * state cannot be read or saved.
    */
-  synchronized <T> T compute(Function<KernelInvocation, T> work) {
+  synchronized <T> T compute(Function<CudaKernelPass, T> work) {
     requireUsable();
     try (CudaDevice.ContextScope scope = cudaDevice.pushContext();
-        KernelInvocation invocation = new KernelInvocation(this)) {
+        CudaKernelPass invocation = new CudaKernelPass(this)) {
       T result = work.apply(invocation);
       invocation.finish();
       cudaDevice.heap.freeUnreachable();
@@ -147,7 +149,7 @@ final class CudaWorkspace implements AutoCloseable {
         cublas.close();
         releaseRetainedScratch();
         pool.clear();
-        allocated.forEach(DeviceHeap.Block::free);
+        allocated.forEach(DeviceAllocationTracker.Block::free);
         cudaDevice.heap.freeUnreachable();
         staging.close();
       }

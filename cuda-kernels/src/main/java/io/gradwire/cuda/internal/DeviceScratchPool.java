@@ -8,11 +8,11 @@ import java.util.Iterator;
 final class DeviceScratchPool {
   private static final long MIN_GRANULARITY_BYTES = 4096;
 
-  private final DeviceHeap heap;
+  private final DeviceAllocationTracker heap;
   private final long maxIdleBytes;
 
   /** Least recently used first. */
-  private final Deque<DeviceHeap.Block> idle = new ArrayDeque<>();
+  private final Deque<DeviceAllocationTracker.Block> idle = new ArrayDeque<>();
 
   private long idleBytes;
 
@@ -20,7 +20,7 @@ final class DeviceScratchPool {
    * With a limit of 0 the pool allocates exact sizes, so that a memory checker sees every
    * out-of-bounds access.
    */
-  DeviceScratchPool(DeviceHeap heap, long maxIdleBytes) {
+  DeviceScratchPool(DeviceAllocationTracker heap, long maxIdleBytes) {
     this.heap = heap;
     this.maxIdleBytes = maxIdleBytes;
   }
@@ -29,12 +29,13 @@ final class DeviceScratchPool {
    * Rounds sizes up to one of eight steps per power of two, so that slightly varying requests reuse
    * a block.
    */
-  DeviceHeap.Block acquire(long bytes) {
+  DeviceAllocationTracker.Block acquire(long bytes) {
     long granularity =
         maxIdleBytes == 0 ? 1 : Math.max(MIN_GRANULARITY_BYTES, Long.highestOneBit(bytes) / 8);
     long size = Math.max(1, (bytes + granularity - 1) / granularity) * granularity;
-    for (Iterator<DeviceHeap.Block> blocks = idle.descendingIterator(); blocks.hasNext(); ) {
-      DeviceHeap.Block block = blocks.next();
+    for (Iterator<DeviceAllocationTracker.Block> blocks = idle.descendingIterator();
+        blocks.hasNext(); ) {
+      DeviceAllocationTracker.Block block = blocks.next();
       if (block.bytes >= size && block.bytes <= 2 * size) {
         blocks.remove();
         idleBytes -= block.bytes;
@@ -45,7 +46,7 @@ final class DeviceScratchPool {
   }
 
   /** Returns a block to the pool. The device must have finished using it. */
-  void release(DeviceHeap.Block block) {
+  void release(DeviceAllocationTracker.Block block) {
     idle.add(block);
     idleBytes += block.bytes;
     shrinkTo(maxIdleBytes);
@@ -57,7 +58,7 @@ final class DeviceScratchPool {
 
   private void shrinkTo(long bytes) {
     while (idleBytes > bytes) {
-      DeviceHeap.Block oldest = idle.remove();
+      DeviceAllocationTracker.Block oldest = idle.remove();
       idleBytes -= oldest.bytes;
       oldest.free();
     }

@@ -89,8 +89,8 @@ final class AllReduceBenchmarkCommand implements Callable<Integer> {
         HEADER.lines().forEach(out::println);
       }
       for (long size : sizes) {
-        AllReduceTiming timing =
-            AllReduceTiming.measure(
+        AllReduceBenchmarkResult timing =
+            AllReduceBenchmarkResult.measure(
                 world, codec, (int) (size / Float.BYTES), calls.warmUps, calls.timed);
         requireAllMembers(world);
         if (world.view().isLeader()) {
@@ -142,7 +142,7 @@ final class AllReduceBenchmarkCommand implements Callable<Integer> {
     return sizes;
   }
 
-  private static String asRow(AllReduceTiming timing, Compression codec) {
+  private static String asRow(AllReduceBenchmarkResult timing, Compression codec) {
     return String.format(
         Locale.ROOT,
         "%12d %12d %6s %6s %5d %12.1f %9.4f %9.4f %7d %12.0f",
@@ -158,7 +158,8 @@ final class AllReduceBenchmarkCommand implements Callable<Integer> {
         timing.wireBytes());
   }
 
-  private static String asJson(AllReduceTiming timing, Compression codec, WorkerSettings settings) {
+  private static String asJson(
+      AllReduceBenchmarkResult timing, Compression codec, WorkerSettings settings) {
     JsonLine line =
         new JsonLine()
             .put("spec", codec.toString())

@@ -80,8 +80,8 @@ final class JitWarmUp {
       long beforeMs = compilingMillis();
       do {
         long batchNs = System.nanoTime();
-        AllReduceTiming.measure(world, compression, length, 0, calls);
-        AllReduceTiming.measure(world, compression, LENGTH, 0, calls);
+        AllReduceBenchmarkResult.measure(world, compression, length, 0, calls);
+        AllReduceBenchmarkResult.measure(world, compression, LENGTH, 0, calls);
         if (!isTrueOnAnyRank(world, System.nanoTime() - batchNs > IDLE_WINDOW.toNanos() / 4)) {
           calls *= 2;
         }
@@ -143,9 +143,9 @@ final class JitWarmUp {
               WorkerSettings.read(environment, Map.of(SettingKey.RANK, Integer.toString(rank)));
           try (Communicator group = GroupCommunicator.join(settings, ChannelProvider.tcp())) {
             if (includeLongCalls) {
-              AllReduceTiming.measure(group, compression, LONG_LENGTH, 0, LONG_CALLS);
+              AllReduceBenchmarkResult.measure(group, compression, LONG_LENGTH, 0, LONG_CALLS);
             }
-            AllReduceTiming.measure(group, compression, LENGTH, 0, CALLS);
+            AllReduceBenchmarkResult.measure(group, compression, LENGTH, 0, CALLS);
           }
         };
     List<CompletableFuture<Void>> others =

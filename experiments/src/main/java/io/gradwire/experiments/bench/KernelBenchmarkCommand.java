@@ -11,7 +11,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.state.GradientResidual;
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.compress.internal.kernel.KernelSelfTest;
+import io.gradwire.compress.internal.kernel.KernelTestCases;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.MomentumUpdate;
 import io.gradwire.compress.internal.kernel.SparseVector;
@@ -129,11 +129,12 @@ final class KernelBenchmarkCommand implements Runnable {
 
   private void timeKernels(AvailableKernelBackend backend, Kernels kernels) {
     if (backend.device() == SegmentedTensor.HOST && elements > JIT_LENGTH) {
-      for (KernelSelfTest.KernelCase each : new KernelSelfTest(kernels, JIT_LENGTH, false).all()) {
+      for (KernelTestCases.KernelCase each :
+          new KernelTestCases(kernels, JIT_LENGTH, false).all()) {
         repeat(JIT_PASSES, each.pass());
       }
     }
-    List<KernelSelfTest.KernelCase> cases = new KernelSelfTest(kernels, elements, false).all();
+    List<KernelTestCases.KernelCase> cases = new KernelTestCases(kernels, elements, false).all();
     Runnable copy = cases.get(0).pass();
     cases.forEach(each -> print(backend, timeAgainstCopy(copy, each.name(), each.pass())));
     timeDgcSteps(backend, kernels, copy);
@@ -145,7 +146,7 @@ final class KernelBenchmarkCommand implements Runnable {
    */
   private void timeDgcSteps(AvailableKernelBackend backend, Kernels kernels, Runnable copy) {
     Tensor noise =
-        KernelSelfTest.gaussian(kernels.allocate(elements + (long) WINDOWS * WINDOW_STEP), 9);
+        KernelTestCases.gaussian(kernels.allocate(elements + (long) WINDOWS * WINDOW_STEP), 9);
     SplittableRandom random = new SplittableRandom(1);
     Supplier<Tensor> gradients =
         () -> noise.slice((long) random.nextInt(WINDOWS) * WINDOW_STEP, elements);

@@ -4,7 +4,7 @@ import io.gradwire.cli.common.FlagChecks;
 import io.gradwire.cli.common.JsonLine;
 import io.gradwire.cli.launch.LocalServerProcesses;
 import io.gradwire.cli.launch.ServerLaunchConfig;
-import io.gradwire.internal.settings.ServerSettings;
+import io.gradwire.internal.settings.ServerTrainingSettings;
 import io.gradwire.transport.internal.LinkProfile;
 import io.gradwire.transport.internal.UnitParser;
 import java.io.PrintWriter;
@@ -64,7 +64,8 @@ final class ServerBenchmarkCommand implements Callable<Integer> {
   @Override
   public Integer call() throws InterruptedException {
     counts.forEach(
-        count -> FlagChecks.requireInRange("--servers", count, 1, ServerSettings.MAX_COUNT));
+        count ->
+            FlagChecks.requireInRange("--servers", count, 1, ServerTrainingSettings.MAX_COUNT));
     FlagChecks.requireInRange("--clients", clients, 1, MAX_CLIENTS);
     rounds.requireAtMost(MAX_ROUNDS);
     String serverLink = LinkProfile.parse(link).toString();
@@ -82,14 +83,14 @@ final class ServerBenchmarkCommand implements Callable<Integer> {
           serverLink);
       out.println("#servers   round ms     Mbit/s  speed-up   wrong");
     }
-    List<ServerTiming> timings = new ArrayList<>();
+    List<ServerBenchmarkResult> timings = new ArrayList<>();
     for (int count : counts) {
-      ServerTiming timing;
+      ServerBenchmarkResult timing;
       try (LocalServerProcesses servers =
           new LocalServerProcesses(
               new ServerLaunchConfig(Collections.nCopies(count, serverLink), null))) {
         timing =
-            ServerTiming.measure(
+            ServerBenchmarkResult.measure(
                 servers.addresses(),
                 clients,
                 (int) (bytes / Float.BYTES),

@@ -74,8 +74,8 @@ final class ShardingBenchmarkCommand implements Callable<Integer> {
     }
     try (Communicator world = group.join()) {
       AllReduceBenchmarkCommand.requireAllMembers(world);
-      ShardingTiming baseline = measure(world, plain);
-      ShardingTiming timing = measure(world, zeroPlusPlus);
+      ShardingBenchmarkResult baseline = measure(world, plain);
+      ShardingBenchmarkResult timing = measure(world, zeroPlusPlus);
       AllReduceBenchmarkCommand.requireAllMembers(world);
       if (world.view().isLeader()) {
         PrintWriter out = spec.commandLine().getOut();
@@ -90,13 +90,16 @@ final class ShardingBenchmarkCommand implements Callable<Integer> {
     return 0;
   }
 
-  private ShardingTiming measure(Communicator world, ShardingOptions options) {
-    return ShardingTiming.measure(
+  private ShardingBenchmarkResult measure(Communicator world, ShardingOptions options) {
+    return ShardingBenchmarkResult.measure(
         world, options, layers, parameters / layers, steps.warmUps, steps.timed);
   }
 
   private void print(
-      PrintWriter out, Communicator world, ShardingTiming baseline, ShardingTiming timing) {
+      PrintWriter out,
+      Communicator world,
+      ShardingBenchmarkResult baseline,
+      ShardingBenchmarkResult timing) {
     out.printf(
         Locale.ROOT,
         "# %d ranks, %,d parameters in %d layers; bytes are a worker's in a step%n",
@@ -115,7 +118,7 @@ final class ShardingBenchmarkCommand implements Callable<Integer> {
             : "# nothing crossed between sites; pass --sites 2, or set GRADWIRE_SITE");
   }
 
-  private static String asRow(String scheme, ShardingTiming timing) {
+  private static String asRow(String scheme, ShardingBenchmarkResult timing) {
     return String.format(
         Locale.ROOT,
         "%8s %,14d %,14d %11.1f %12.1f %9.1f",
@@ -131,8 +134,8 @@ final class ShardingBenchmarkCommand implements Callable<Integer> {
       String scheme,
       ShardingOptions options,
       Communicator world,
-      ShardingTiming timing,
-      ShardingTiming baseline) {
+      ShardingBenchmarkResult timing,
+      ShardingBenchmarkResult baseline) {
     return new JsonLine()
         .put("scheme", scheme)
         .put("weights_spec", options.weights().toString())

@@ -1,6 +1,6 @@
 package io.gradwire.experiments.invariants;
 
-import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.checkpoint.CheckpointFileName;
 import io.gradwire.training.internal.checkpoint.CheckpointId;
 import io.gradwire.training.internal.checkpoint.CheckpointInventory;
 import java.util.Map;
@@ -29,12 +29,12 @@ public final class CheckpointLossDetector {
    * Records the newest checkpoint that has a file for each member. That proves it complete only if
    * the workers confirm their last round before they save.
    */
-  public void inferComplete(Map<Integer, Set<CheckpointFile>> listings) {
+  public void inferComplete(Map<Integer, Set<CheckpointFileName>> listings) {
     onComplete(newestComplete(inventoryOf(listings)));
   }
 
   /** Returns a finding if a restart would resume from before the newest complete checkpoint. */
-  public Optional<String> findLoss(Map<Integer, Set<CheckpointFile>> listings) {
+  public Optional<String> findLoss(Map<Integer, Set<CheckpointFileName>> listings) {
     CheckpointInventory inventory = inventoryOf(listings);
     long chosen = inventory.choose().map(CheckpointId::step).orElse(-1L);
     return Math.min(newestComplete(inventory), chosen) < newestStep
@@ -42,7 +42,7 @@ public final class CheckpointLossDetector {
         : Optional.empty();
   }
 
-  private static CheckpointInventory inventoryOf(Map<Integer, Set<CheckpointFile>> listings) {
+  private static CheckpointInventory inventoryOf(Map<Integer, Set<CheckpointFileName>> listings) {
     return new CheckpointInventory(listings, (ranks, members) -> true);
   }
 

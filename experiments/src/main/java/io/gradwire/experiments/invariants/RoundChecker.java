@@ -25,7 +25,7 @@ public final class RoundChecker {
     STALE_GRADIENT
   }
 
-  private record RankReport(int rank, WorkerRoundReport report) {}
+  private record RankReport(int rank, ObservedRoundResult report) {}
 
   private final BiConsumer<BrokenPromise, String> onViolation;
   private final TreeMap<Long, RankReport> firstResults = new TreeMap<>();
@@ -64,7 +64,7 @@ public final class RoundChecker {
   /** The rounds of one worker process. */
   public final class WorkerHistory {
     private final int rank;
-    private @Nullable WorkerRoundReport last;
+    private @Nullable ObservedRoundResult last;
 
     private WorkerHistory(int rank) {
       this.rank = rank;
@@ -74,7 +74,7 @@ public final class RoundChecker {
       return last == null ? 0 : last.round() + 1;
     }
 
-    public void onRound(WorkerRoundReport report) {
+    public void onRound(ObservedRoundResult report) {
       long round = report.round();
       if (report.wrong() > 0) {
         fail(

@@ -7,7 +7,7 @@ import io.gradwire.compress.Compression;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.kernel.KernelSelfTest;
+import io.gradwire.compress.internal.kernel.KernelTestCases;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.MomentumUpdate;
 import io.gradwire.experiments.report.TimingStatistics;
@@ -77,7 +77,7 @@ public final class CodecProfiler implements AutoCloseable {
         WorkerSettings.read(variables, Map.of(SettingKey.RANK, "0", SettingKey.WORLD_SIZE, "1"));
     world = GroupCommunicator.join(settings, ChannelProvider.tcp());
     kernels = settings.kernels().open();
-    noise = KernelSelfTest.gaussian(kernels.allocate((long) side * side + SHIFT * JIT_PASSES), 1);
+    noise = KernelTestCases.gaussian(kernels.allocate((long) side * side + SHIFT * JIT_PASSES), 1);
     // Use direct memory, because frameworks keep their arrays off the heap.
     gradient =
         Tensor.wrap(

@@ -1,6 +1,6 @@
 package io.gradwire.experiments.plan;
 
-import io.gradwire.compress.internal.codec.ExchangeMode;
+import io.gradwire.compress.internal.codec.ExchangePattern;
 
 /**
  * The predicted cost of one training step on a worker under a spec.
@@ -10,4 +10,4 @@ import io.gradwire.compress.internal.codec.ExchangeMode;
  * @param memoryBytes the memory needed in addition to the model and its optimizer
  */
 public record StepCostForecast(
-    String spec, ExchangeMode routing, double bytes, double stepMs, double memoryBytes) {}
+    String spec, ExchangePattern routing, double bytes, double stepMs, double memoryBytes) {}

@@ -2,7 +2,7 @@ package io.gradwire.experiments.plan;
 
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.ExchangeMode;
+import io.gradwire.compress.internal.codec.ExchangePattern;
 import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.compress.internal.codec.elementwise.ElementwiseSpec;
 import io.gradwire.compress.internal.codec.sparse.SparseSpec;
@@ -99,7 +99,7 @@ public final class StepCostModel {
    * time.
    */
   private record ExchangeCost(
-      ExchangeMode routing, double bytes, double ms, double codingMs, double memoryBytes) {}
+      ExchangePattern routing, double bytes, double ms, double codingMs, double memoryBytes) {}
 
   private ExchangeCost exchangeCost(Compression compression) {
     CodecSpec spec = CodecSpec.parse(compression.toString());
@@ -111,13 +111,13 @@ public final class StepCostModel {
     long frameBytes = Math.round(codecCost.bytes() * job.parameters);
     boolean sparse = spec instanceof SparseSpec;
     boolean exact = spec instanceof ElementwiseSpec elementwise && elementwise.quantizer() == null;
-    ExchangeMode routing = AlgorithmSelector.choose(spec.routing(), frameBytes, workers, exact);
+    ExchangePattern routing = AlgorithmSelector.choose(spec.routing(), frameBytes, workers, exact);
     double bytes = AlgorithmSelector.bytesSent(routing, frameBytes, workers);
     if (sparse && bytes > DenseExchange.bytesSent(denseBytes, workers)) {
-      routing = AlgorithmSelector.choose(ExchangeMode.AUTO, denseBytes, workers, true);
+      routing = AlgorithmSelector.choose(ExchangePattern.AUTO, denseBytes, workers, true);
       bytes = AlgorithmSelector.bytesSent(routing, denseBytes, workers);
     }
-    boolean owners = routing == ExchangeMode.OWNERS;
+    boolean owners = routing == ExchangePattern.OWNERS;
     int hops = workers == 1 ? 0 : (owners ? 2 : 1) * (spec.needsReducer() ? 2 : 1);
     bytes += (double) hops * HEADER_BYTES * (workers - 1);
     double latencyMs = hops * (job.link.roundTrip().plus(job.link.jitter()).toNanos() / 2e6);

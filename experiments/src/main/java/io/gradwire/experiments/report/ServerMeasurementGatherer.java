@@ -5,11 +5,11 @@ import io.gradwire.compress.Layout;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.internal.settings.WorkerSettings;
-import io.gradwire.server.internal.client.OpenOptions;
 import io.gradwire.server.internal.client.PushArguments;
-import io.gradwire.server.internal.client.TensorSession;
+import io.gradwire.server.internal.client.ServerTensorOpenArguments;
+import io.gradwire.server.internal.client.ServerTensorSession;
 import io.gradwire.server.internal.config.ConsistencyMode;
-import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.config.ServerTensorDescriptor;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.server.internal.runtime.DefaultServerClient;
 import io.gradwire.server.internal.runtime.RemoteTensor;
@@ -32,8 +32,8 @@ final class ServerMeasurementGatherer implements MeasurementGatherer {
   ServerMeasurementGatherer(WorkerContext workerContext) {
     WorkerSettings settings = workerContext.settings();
     Compression none = Compression.parse("none");
-    TensorDescriptor descriptor =
-        new TensorDescriptor(
+    ServerTensorDescriptor descriptor =
+        new ServerTensorDescriptor(
             Layout.flat(settings.serverSettings().addresses().size()),
             none,
             none,
@@ -47,7 +47,8 @@ final class ServerMeasurementGatherer implements MeasurementGatherer {
       tensor =
           client.open(
               "report",
-              new OpenOptions(descriptor, null, 0, 0, settings.size(), settings.minMembers()));
+              new ServerTensorOpenArguments(
+                  descriptor, null, 0, 0, settings.size(), settings.minMembers()));
     } catch (RuntimeException e) {
       client.close();
       throw e;
@@ -56,7 +57,7 @@ final class ServerMeasurementGatherer implements MeasurementGatherer {
 
   @Override
   public void checkAtStart(CallSignature call) {
-    if (tensor.call("join", TensorSession::join)) {
+    if (tensor.call("join", ServerTensorSession::join)) {
       gather(call, new byte[0]);
     }
   }

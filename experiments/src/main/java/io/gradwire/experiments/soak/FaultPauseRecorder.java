@@ -1,6 +1,6 @@
 package io.gradwire.experiments.soak;
 
-import io.gradwire.experiments.invariants.WorkerRoundReport;
+import io.gradwire.experiments.invariants.ObservedRoundResult;
 import io.gradwire.experiments.report.TimingStatistics;
 import java.util.ArrayList;
 import java.util.EnumMap;
@@ -35,7 +35,7 @@ public final class FaultPauseRecorder {
     waiting.remove(fault.rank());
   }
 
-  public void onReport(int rank, WorkerRoundReport report, long nowNs) {
+  public void onReport(int rank, ObservedRoundResult report, long nowNs) {
     Long beforeNs = lastReportNs.put(rank, nowNs);
     if (currentFault != null && beforeNs != null && waiting.contains(rank)) {
       longestNs = Math.max(longestNs, nowNs - beforeNs);

@@ -1,8 +1,8 @@
 package io.gradwire.experiments.soak;
 
+import io.gradwire.experiments.invariants.ObservedRoundResult;
 import io.gradwire.experiments.invariants.RoundChecker;
 import io.gradwire.experiments.invariants.RoundChecker.BrokenPromise;
-import io.gradwire.experiments.invariants.WorkerRoundReport;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.EnumMap;
@@ -69,7 +69,7 @@ final class SoakChecker {
     return workers.computeIfAbsent(rank, roundChecker::newWorker);
   }
 
-  void onReport(int rank, WorkerRoundReport report, long nowNs) {
+  void onReport(int rank, ObservedRoundResult report, long nowNs) {
     results++;
     rejoins += report.joined() ? 1 : 0;
     worker(rank).onRound(report);

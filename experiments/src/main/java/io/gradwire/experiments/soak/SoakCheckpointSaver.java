@@ -7,7 +7,7 @@ import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
 import io.gradwire.training.internal.agreement.ReplicaGroup;
 import io.gradwire.training.internal.checkpoint.CheckpointContents;
-import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.checkpoint.CheckpointFileName;
 import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
 import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.file.Path;
@@ -64,7 +64,7 @@ final class SoakCheckpointSaver implements CheckpointContents {
   }
 
   @Override
-  public void requireCompatible(CheckpointFile file, CheckpointEntryReader in) {
+  public void requireCompatible(CheckpointFileName file, CheckpointEntryReader in) {
     throw new UnsupportedOperationException("a soak test never resumes from a checkpoint");
   }
 

@@ -3,11 +3,11 @@ package io.gradwire.experiments.soak;
 import static io.gradwire.experiments.soak.SoakProcesses.COORDINATOR;
 
 import io.gradwire.experiments.invariants.CheckpointLossDetector;
-import io.gradwire.experiments.invariants.WorkerRoundReport;
+import io.gradwire.experiments.invariants.ObservedRoundResult;
 import io.gradwire.internal.membership.CoordinatorMessage;
 import io.gradwire.internal.membership.StatusQuery;
 import io.gradwire.internal.settings.WorkerSettings;
-import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.checkpoint.CheckpointFileName;
 import io.gradwire.training.internal.checkpoint.CheckpointFolder;
 import io.gradwire.transport.internal.trust.TrustConfig;
 import java.io.PrintWriter;
@@ -204,7 +204,7 @@ final class SoakRunner {
   }
 
   private void checkCheckpoints() {
-    Map<Integer, Set<CheckpointFile>> listings = listCheckpoints();
+    Map<Integer, Set<CheckpointFileName>> listings = listCheckpoints();
     // A listing is not atomic, so trust it only if a second one is equal.
     if (listings.equals(listCheckpoints())) {
       checkpoints.findLoss(listings).ifPresent(checker::addFinding);
@@ -212,8 +212,8 @@ final class SoakRunner {
     }
   }
 
-  private Map<Integer, Set<CheckpointFile>> listCheckpoints() {
-    Map<Integer, Set<CheckpointFile>> listings = new HashMap<>();
+  private Map<Integer, Set<CheckpointFileName>> listCheckpoints() {
+    Map<Integer, Set<CheckpointFileName>> listings = new HashMap<>();
     for (int rank = 0; rank < plan.workers(); rank++) {
       Path folder = SoakCheckpointSaver.folderOf(processes.checkpoints(), rank);
       listings.put(rank, Set.copyOf(new CheckpointFolder(folder).list()));
@@ -222,7 +222,7 @@ final class SoakRunner {
   }
 
   private void onOutputLine(SoakProcesses.OutputLine output) {
-    WorkerRoundReport report = SoakWorker.parseReport(output.line());
+    ObservedRoundResult report = SoakWorker.parseReport(output.line());
     if (report != null) {
       checker.onReport(output.rank(), report, output.atNs());
       pauses.onReport(output.rank(), report, output.atNs());

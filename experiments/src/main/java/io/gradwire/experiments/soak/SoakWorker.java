@@ -5,7 +5,7 @@ import io.gradwire.Communicator;
 import io.gradwire.cli.Main;
 import io.gradwire.cli.process.ChildJvm;
 import io.gradwire.compress.Compression;
-import io.gradwire.experiments.invariants.WorkerRoundReport;
+import io.gradwire.experiments.invariants.ObservedRoundResult;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
@@ -72,13 +72,13 @@ final class SoakWorker {
     world.close();
   }
 
-  static String formatReport(WorkerRoundReport report) {
+  static String formatReport(ObservedRoundResult report) {
     return GSON.toJson(report);
   }
 
   /** Returns the report in a line of a worker's output, or null if the line is something else. */
-  static @Nullable WorkerRoundReport parseReport(String line) {
-    return line.startsWith("{\"round\"") ? GSON.fromJson(line, WorkerRoundReport.class) : null;
+  static @Nullable ObservedRoundResult parseReport(String line) {
+    return line.startsWith("{\"round\"") ? GSON.fromJson(line, ObservedRoundResult.class) : null;
   }
 
   /** Prints with a single write, so that a kill cannot truncate the line. */

@@ -7,8 +7,8 @@ import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.experiments.invariants.ObservedRoundResult;
 import io.gradwire.experiments.invariants.VerifiableSums;
-import io.gradwire.experiments.invariants.WorkerRoundReport;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
 import java.nio.ByteBuffer;
@@ -57,7 +57,7 @@ public final class SoakWorkerLoop {
   }
 
   /** Makes the next call and returns its report. The result of an exact sum is also checked. */
-  public WorkerRoundReport call() {
+  public ObservedRoundResult call() {
     float[] values = world.view().isJoining() ? gradient : valuesOf(nextRound);
     boolean exact = values != gradient;
     VerifiableSums.fill(values, world.rank(), nextRound);
@@ -88,7 +88,7 @@ public final class SoakWorkerLoop {
     } else if (!hasWeights) {
       adoptWeights(weightsByRank);
     }
-    return new WorkerRoundReport(
+    return new ObservedRoundResult(
         round.number(),
         joined,
         exact ? VerifiableSums.countWrong(values, round.number(), round.contributors()) : 0,

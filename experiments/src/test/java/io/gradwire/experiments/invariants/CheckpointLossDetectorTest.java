@@ -2,7 +2,7 @@ package io.gradwire.experiments.invariants;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.checkpoint.CheckpointFileName;
 import io.gradwire.training.internal.checkpoint.CheckpointId;
 import io.gradwire.training.internal.checkpoint.RunAttempt;
 import java.util.HashSet;
@@ -12,23 +12,23 @@ import org.junit.jupiter.api.Test;
 
 class CheckpointLossDetectorTest {
   private final CheckpointLossDetector detector = new CheckpointLossDetector();
-  private final Map<Integer, Set<CheckpointFile>> folders =
+  private final Map<Integer, Set<CheckpointFileName>> folders =
       Map.of(0, new HashSet<>(), 1, new HashSet<>());
 
-  private CheckpointFile write(long step, int rank) {
-    CheckpointFile file = new CheckpointId(new RunAttempt(1, 1, 1), step, 2).file(rank);
+  private CheckpointFileName write(long step, int rank) {
+    CheckpointFileName file = new CheckpointId(new RunAttempt(1, 1, 1), step, 2).file(rank);
     folders.get(rank).add(file);
     return file;
   }
 
   @Test
   void aCompleteCheckpointMayBeDeletedOnlyOnceALaterOneIsComplete() {
-    CheckpointFile first = write(1, 0);
+    CheckpointFileName first = write(1, 0);
     write(1, 1);
     assertThat(detector.findLoss(folders)).isEmpty();
     detector.inferComplete(folders);
 
-    CheckpointFile second = write(2, 0);
+    CheckpointFileName second = write(2, 0);
     write(2, 1);
     folders.get(0).remove(first);
     assertThat(detector.findLoss(folders)).isEmpty();

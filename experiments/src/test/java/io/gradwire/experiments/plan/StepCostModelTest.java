@@ -3,7 +3,7 @@ package io.gradwire.experiments.plan;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.withinPercentage;
 
-import io.gradwire.compress.internal.codec.ExchangeMode;
+import io.gradwire.compress.internal.codec.ExchangePattern;
 import io.gradwire.transport.internal.LinkProfile;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.Test;
@@ -35,7 +35,7 @@ class StepCostModelTest {
     assertThat(pair.bytes()).isCloseTo(4e6, withinPercentage(1));
     assertThat(pair.stepMs()).isCloseTo(30 + 25 + 335, withinPercentage(1));
     StepCostForecast eight = costModel(1_000_000, 8, "100mbit,50ms", 30).forecast("none");
-    assertThat(eight.routing()).isEqualTo(ExchangeMode.OWNERS);
+    assertThat(eight.routing()).isEqualTo(ExchangePattern.OWNERS);
     assertThat(eight.bytes()).isCloseTo(7e6, withinPercentage(1));
     assertThat(eight.stepMs()).isCloseTo(30 + 50 + 586, withinPercentage(1));
   }
@@ -43,10 +43,10 @@ class StepCostModelTest {
   @Test
   void codingTimeAddsToAGatherButOverlapsChunksSentToOwners() {
     StepCostForecast gathered = int8(2, 1e18);
-    assertThat(gathered.routing()).isNotEqualTo(ExchangeMode.OWNERS);
+    assertThat(gathered.routing()).isNotEqualTo(ExchangePattern.OWNERS);
     assertThat(int8(2, 1e12).stepMs()).isGreaterThan(gathered.stepMs());
     StepCostForecast pieces = int8(8, 1e18);
-    assertThat(pieces.routing()).isEqualTo(ExchangeMode.OWNERS);
+    assertThat(pieces.routing()).isEqualTo(ExchangePattern.OWNERS);
     assertThat(int8(8, 1e12).stepMs()).isEqualTo(pieces.stepMs());
   }
 

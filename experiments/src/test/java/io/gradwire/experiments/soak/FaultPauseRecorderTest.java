@@ -2,7 +2,7 @@ package io.gradwire.experiments.soak;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.gradwire.experiments.invariants.WorkerRoundReport;
+import io.gradwire.experiments.invariants.ObservedRoundResult;
 import io.gradwire.experiments.soak.SoakFault.Kind;
 import java.time.Duration;
 import java.util.List;
@@ -14,7 +14,7 @@ class FaultPauseRecorderTest {
   private void reportRound(int rank, long atMs, Integer... members) {
     pauses.onReport(
         rank,
-        new WorkerRoundReport(0, false, 0, 0, 0, List.of(members), List.of(members)),
+        new ObservedRoundResult(0, false, 0, 0, 0, List.of(members), List.of(members)),
         atMs * 1_000_000);
   }
 

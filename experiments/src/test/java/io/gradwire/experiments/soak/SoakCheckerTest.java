@@ -2,7 +2,7 @@ package io.gradwire.experiments.soak;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.gradwire.experiments.invariants.WorkerRoundReport;
+import io.gradwire.experiments.invariants.ObservedRoundResult;
 import java.time.Duration;
 import java.util.List;
 import org.junit.jupiter.api.Test;
@@ -18,7 +18,7 @@ class SoakCheckerTest {
     checker.onStart(rank, 0);
     for (int round = 0; round < hashes.length; round++) {
       checker.onReport(
-          rank, new WorkerRoundReport(round, false, 0, hashes[round], 0, BOTH, BOTH), 0);
+          rank, new ObservedRoundResult(round, false, 0, hashes[round], 0, BOTH, BOTH), 0);
     }
   }
 
@@ -34,7 +34,7 @@ class SoakCheckerTest {
 
   @Test
   void aWrongSumFailsEvenIfItsWorkerIsThenKilled() {
-    checker.onReport(1, new WorkerRoundReport(0, false, 5, 7, 0, BOTH, BOTH), 0);
+    checker.onReport(1, new ObservedRoundResult(0, false, 5, 7, 0, BOTH, BOTH), 0);
     checker.onStart(1, 0);
 
     assertThat(checker.result().wrong()).isOne();
@@ -55,8 +55,8 @@ class SoakCheckerTest {
   @Test
   void theSameBitsFromOtherContributorsDiffer() {
     finishRounds(0, 7, 8);
-    checker.onReport(1, new WorkerRoundReport(0, false, 0, 7, 0, List.of(1), BOTH), 0);
-    checker.onReport(1, new WorkerRoundReport(1, false, 0, 8, 0, BOTH, BOTH), 0);
+    checker.onReport(1, new ObservedRoundResult(0, false, 0, 7, 0, List.of(1), BOTH), 0);
+    checker.onReport(1, new ObservedRoundResult(1, false, 0, 8, 0, BOTH, BOTH), 0);
 
     assertThat(checker.result().differing()).isOne();
   }
@@ -66,9 +66,9 @@ class SoakCheckerTest {
     finishRounds(0, 7, 8, 9, 10, 11);
     finishRounds(1, 7, 0xbad);
     checker.onStart(1, 0);
-    checker.onReport(1, new WorkerRoundReport(2, true, 0, 0xbad, 0, BOTH, BOTH), 0);
-    checker.onReport(1, new WorkerRoundReport(3, true, 0, 10, 0, BOTH, BOTH), 0);
-    checker.onReport(1, new WorkerRoundReport(4, false, 0, 11, 0, BOTH, BOTH), 0);
+    checker.onReport(1, new ObservedRoundResult(2, true, 0, 0xbad, 0, BOTH, BOTH), 0);
+    checker.onReport(1, new ObservedRoundResult(3, true, 0, 10, 0, BOTH, BOTH), 0);
+    checker.onReport(1, new ObservedRoundResult(4, false, 0, 11, 0, BOTH, BOTH), 0);
 
     assertThat(checker.result().findings()).isEmpty();
     assertThat(checker.result().rejoins()).isEqualTo(2);
@@ -86,7 +86,7 @@ class SoakCheckerTest {
   @Test
   void aGradientFromDifferentWeightsIsStale() {
     for (int rank : BOTH) {
-      checker.onReport(rank, new WorkerRoundReport(0, false, 0, 7, 40 + rank, BOTH, BOTH), 0);
+      checker.onReport(rank, new ObservedRoundResult(0, false, 0, 7, 40 + rank, BOTH, BOTH), 0);
       checker.onLeave(rank);
     }
 
@@ -98,7 +98,7 @@ class SoakCheckerTest {
   @Test
   void aMemberThatSkipsARoundFails() {
     finishRounds(0, 7);
-    checker.onReport(0, new WorkerRoundReport(2, false, 0, 9, 0, BOTH, BOTH), 0);
+    checker.onReport(0, new ObservedRoundResult(2, false, 0, 9, 0, BOTH, BOTH), 0);
 
     assertThat(checker.result().findings().get(0)).contains("rank 0 finished round 2 out of turn");
   }
@@ -117,7 +117,7 @@ class SoakCheckerTest {
   void aWorkerThatNeverRejoinsIsHungThoughTheOthersContinue() {
     checker.onStart(1, 0);
     checker.onReport(
-        0, new WorkerRoundReport(0, false, 0, 7, 0, List.of(0), List.of(0)), TIMEOUT.toNanos());
+        0, new ObservedRoundResult(0, false, 0, 7, 0, List.of(0), List.of(0)), TIMEOUT.toNanos());
     checker.checkForHangs(TIMEOUT.toNanos());
 
     assertThat(checker.result().findings().get(0)).contains("ranks [1] have finished no round");
@@ -125,8 +125,8 @@ class SoakCheckerTest {
 
   @Test
   void aReportSurvivesEncodingAndParsing() {
-    WorkerRoundReport report =
-        new WorkerRoundReport(1L << 40, true, 3, 0xffff_ffffL, 9, List.of(), BOTH);
+    ObservedRoundResult report =
+        new ObservedRoundResult(1L << 40, true, 3, 0xffff_ffffL, 9, List.of(), BOTH);
 
     assertThat(SoakWorker.parseReport(SoakWorker.formatReport(report))).isEqualTo(report);
   }

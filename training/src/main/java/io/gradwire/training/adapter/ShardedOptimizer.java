@@ -4,7 +4,7 @@ import io.gradwire.Round;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.training.ShardedParameters.Shard;
-import io.gradwire.training.internal.shard.AllocatedShard;
+import io.gradwire.training.internal.shard.AllocatedWeightShard;
 import java.util.List;
 import java.util.function.Consumer;
 
@@ -25,7 +25,7 @@ public interface ShardedOptimizer {
    */
   static Shard shard(
       Layout.Part part, long offset, Tensor weights, Tensor gradient, List<Tensor> state) {
-    return new AllocatedShard(part, offset, weights, gradient, state);
+    return new AllocatedWeightShard(part, offset, weights, gradient, state);
   }
 
   /**

@@ -119,7 +119,7 @@ public final class DjlStage implements PipelineStage<NDList> {
 
   @Override
   public void beginBatch() {
-    collector = ThreadGradientCollector.open(manager.getEngine(), model.getBlock());
+    collector = ThreadLocalGradientCollector.open(manager.getEngine(), model.getBlock());
   }
 
   @Override

@@ -45,7 +45,7 @@ final class BarrierAttempt<R extends @Nullable Object> {
   private final Queue<TaskReport<R>> reports = new ConcurrentLinkedQueue<>();
   private final Semaphore wakeups = new Semaphore(0);
   private final NavigableMap<Integer, R> results = new TreeMap<>();
-  private @Nullable AttemptFailure failure;
+  private @Nullable SparkAttemptFailure failure;
   private long failedAtNs;
 
   BarrierAttempt(TaskSlotCheck capacity) {
@@ -56,7 +56,7 @@ final class BarrierAttempt<R extends @Nullable Object> {
    * Runs the attempt. Returns its failure, or null if every rank has a result. Tasks that are still
    * running on return are killed.
    */
-  <T> @Nullable AttemptFailure run(RDD<T> stage, TrainingTask<T, R> task)
+  <T> @Nullable SparkAttemptFailure run(RDD<T> stage, SparkTrainingTask<T, R> task)
       throws InterruptedException {
     FutureAction<BoxedUnit> job = SparkJobSubmitter.submit(stage, task, this::onTaskResult);
     try {
@@ -84,14 +84,14 @@ final class BarrierAttempt<R extends @Nullable Object> {
     return BoxedUnit.UNIT;
   }
 
-  private @Nullable AttemptFailure awaitOutcome(FutureAction<BoxedUnit> job)
+  private @Nullable SparkAttemptFailure awaitOutcome(FutureAction<BoxedUnit> job)
       throws InterruptedException {
     while (true) {
       boolean ended = job.isCompleted();
       for (TaskReport<R> report = reports.poll(); report != null; report = reports.poll()) {
         recordReport(report);
       }
-      if (failure != null && failure.kind() == AttemptFailure.Kind.USER_ERROR) {
+      if (failure != null && failure.kind() == SparkAttemptFailure.Kind.USER_ERROR) {
         return failure;
       }
       if (ended) {
@@ -105,7 +105,7 @@ final class BarrierAttempt<R extends @Nullable Object> {
           && results.isEmpty()
           && failure == null
           && !capacity.hasEnoughSlots()) {
-        return AttemptFailure.loss("an executor was lost", null);
+        return SparkAttemptFailure.loss("an executor was lost", null);
       }
     }
   }
@@ -115,7 +115,7 @@ final class BarrierAttempt<R extends @Nullable Object> {
       results.put(report.rank(), report.outcome()._1());
       return;
     }
-    AttemptFailure next = AttemptFailure.decode(report.outcome()._2());
+    SparkAttemptFailure next = SparkAttemptFailure.decode(report.outcome()._2());
     if (failure == null) {
       failedAtNs = System.nanoTime();
     }
@@ -124,7 +124,7 @@ final class BarrierAttempt<R extends @Nullable Object> {
     }
   }
 
-  private @Nullable AttemptFailure finalFailure(Try<BoxedUnit> end) {
+  private @Nullable SparkAttemptFailure finalFailure(Try<BoxedUnit> end) {
     if (end.isFailure()) {
       Throwable thrown = end.failed().get();
       String message = String.valueOf(thrown.getMessage());
@@ -149,11 +149,11 @@ final class BarrierAttempt<R extends @Nullable Object> {
    * Classifies a task failure. The first line of Spark's reason names the task, and the rest says
    * how it ended, with any stack trace.
    */
-  private static AttemptFailure classifyTaskFailure(String reason, Throwable thrown) {
+  private static SparkAttemptFailure classifyTaskFailure(String reason, Throwable thrown) {
     String cause = reason.lines().skip(1).findFirst().orElse(reason);
     if (cause.startsWith(NotSerializableException.class.getName())) {
-      return new AttemptFailure(
-          AttemptFailure.Kind.USER_ERROR,
+      return new SparkAttemptFailure(
+          SparkAttemptFailure.Kind.USER_ERROR,
           String.format(
               Locale.ROOT,
               "a rank's result cannot be serialized (%s); return something that can, such as an"
@@ -161,6 +161,6 @@ final class BarrierAttempt<R extends @Nullable Object> {
               cause),
           thrown);
     }
-    return AttemptFailure.loss("a task failed: " + cause, thrown);
+    return SparkAttemptFailure.loss("a task failed: " + cause, thrown);
   }
 }

@@ -78,19 +78,19 @@ public final class BarrierJob<T, R extends @Nullable Object> {
         rows.rdd().barrier().mapPartitions(new IdentityFunction<>(), true, rows.classTag());
     for (int attemptNumber = 1; ; attemptNumber++) {
       BarrierAttempt<R> attempt = new BarrierAttempt<>(capacity);
-      AttemptFailure failure;
-      try (AttemptCoordinator coordinator =
-          new AttemptCoordinator(conf, attemptNumber - 1, secrets.get())) {
+      SparkAttemptFailure failure;
+      try (SparkAttemptCoordinator coordinator =
+          new SparkAttemptCoordinator(conf, attemptNumber - 1, secrets.get())) {
         failure =
             attempt.run(
                 stage,
-                new TrainingTask<>(
+                new SparkTrainingTask<>(
                     size, attemptNumber > 1, coordinator.joinInfo(), settings, training));
       }
       if (failure == null) {
         return attempt.results();
       }
-      if (failure.kind() != AttemptFailure.Kind.LOSS) {
+      if (failure.kind() != SparkAttemptFailure.Kind.LOSS) {
         throw failure.toException("");
       }
       if (attemptNumber >= maxAttempts) {

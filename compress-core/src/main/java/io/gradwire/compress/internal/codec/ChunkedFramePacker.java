@@ -4,7 +4,7 @@ import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.frame.FrameHeader;
+import io.gradwire.compress.internal.frame.CodecFrameHeader;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
@@ -21,7 +21,7 @@ import java.util.List;
  * bytes.
  *
  * <p>The header has type 0 and density 1, and the sub-codecs' chunks follow in order. {@code
- * LowRankCodec} and {@code CustomCodec} describe their chunks.
+ * LowRankCodec} and {@code CustomCodecAdapter} describe their chunks.
  */
 final class ChunkedFramePacker {
   private final StatefulCodec codec;
@@ -39,15 +39,15 @@ final class ChunkedFramePacker {
   }
 
   static long maxBytes(List<CodecChunk> chunks, long step) {
-    return FrameHeader.BYTES
+    return CodecFrameHeader.BYTES
         + chunks.stream().mapToLong(chunk -> Long.BYTES + chunk.maxBytes(step)).sum();
   }
 
   Frame encode(Tensor tensor, StatefulCodec.StepParams params) {
     codec.begin(tensor, params);
     frame.resize(maxBytes(codec.chunks, params.step()));
-    new FrameHeader(DataType.FLOAT32, 1).write(frame, fingerprint);
-    long at = FrameHeader.BYTES;
+    new CodecFrameHeader(DataType.FLOAT32, 1).write(frame, fingerprint);
+    long at = CodecFrameHeader.BYTES;
     PagedFrame addend = addends.get(0);
     for (CodecChunk chunk : codec.chunks) {
       chunk.encode(addend);
@@ -74,7 +74,7 @@ final class ChunkedFramePacker {
     decoded = kernels.ensureLength(out.length(), 0, decoded);
     codec.beginAttempt(0, 0, decoded);
     long[] at = new long[frames.size()];
-    Arrays.fill(at, FrameHeader.BYTES);
+    Arrays.fill(at, CodecFrameHeader.BYTES);
     for (CodecChunk chunk : codec.chunks) {
       for (int addend = 0; addend < at.length; addend++) {
         long size = sizeAt(frames.get(addend), at[addend]);
@@ -90,11 +90,11 @@ final class ChunkedFramePacker {
   }
 
   private void checkStructure(PagedFrame source) {
-    FrameHeader header = FrameHeader.read(source, fingerprint);
+    CodecFrameHeader header = CodecFrameHeader.read(source, fingerprint);
     if (header.type() != DataType.FLOAT32 || header.density() != 1) {
       throw new CorruptFrameException("the frame's header is damaged");
     }
-    long at = FrameHeader.BYTES;
+    long at = CodecFrameHeader.BYTES;
     for (int chunk = 0; chunk < codec.chunks.size(); chunk++) {
       at += Long.BYTES + sizeAt(source, at);
     }

@@ -93,11 +93,11 @@ public interface CodecSpec {
   }
 
   /** The value of the option {@code exchange}. */
-  default ExchangeMode routing() {
+  default ExchangePattern routing() {
     return switch (options().getOrDefault("exchange", "auto")) {
-      case "gather" -> ExchangeMode.GATHER;
-      case "owners" -> ExchangeMode.OWNERS;
-      default -> ExchangeMode.AUTO;
+      case "gather" -> ExchangePattern.GATHER;
+      case "owners" -> ExchangePattern.OWNERS;
+      default -> ExchangePattern.AUTO;
     };
   }
 

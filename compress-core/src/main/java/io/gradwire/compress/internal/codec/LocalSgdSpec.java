@@ -44,7 +44,7 @@ public record LocalSgdSpec(
     double momentum =
         text.number(
             "momentum", diloco ? 0.9 : 0, m -> m >= 0 && (float) m < 1, "at least 0 and below 1");
-    String exchange = ExchangeMode.readOption(text);
+    String exchange = ExchangePattern.readOption(text);
     Map<String, String> options = text.options();
     if (density == 1 && decay < 1) {
       throw text.error(

@@ -13,7 +13,7 @@ import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.codec.state.CodecState;
 import io.gradwire.compress.internal.codec.state.ErrorFeedback;
-import io.gradwire.compress.internal.frame.FrameHeader;
+import io.gradwire.compress.internal.frame.CodecFrameHeader;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
@@ -94,7 +94,7 @@ public abstract class StatefulCodec implements Compressor, CodecState {
     return chunks;
   }
 
-  public ExchangeMode routing(int chunk) {
+  public ExchangePattern routing(int chunk) {
     return spec.routing();
   }
 
@@ -198,7 +198,7 @@ public abstract class StatefulCodec implements Compressor, CodecState {
   private ChunkedFramePacker packer() {
     spec.requireCompressor();
     if (packer == null) {
-      packer = new ChunkedFramePacker(this, FrameHeader.fingerprint(spec.text(), layout));
+      packer = new ChunkedFramePacker(this, CodecFrameHeader.fingerprint(spec.text(), layout));
     }
     return packer;
   }

@@ -20,10 +20,10 @@ public record KernelParityCheck(int kernels, Optional<String> fault) {
    */
   public static KernelParityCheck check(Kernels backend, int length) {
     try (Kernels scalar = new KernelChoice("scalar", 1).open()) {
-      List<KernelSelfTest.KernelCase> expected = new KernelSelfTest(scalar, length, true).all();
-      List<KernelSelfTest.KernelCase> actual = new KernelSelfTest(backend, length, true).all();
+      List<KernelTestCases.KernelCase> expected = new KernelTestCases(scalar, length, true).all();
+      List<KernelTestCases.KernelCase> actual = new KernelTestCases(backend, length, true).all();
       for (int i = 0; i < expected.size(); i++) {
-        KernelSelfTest.KernelCase reference = expected.get(i);
+        KernelTestCases.KernelCase reference = expected.get(i);
         reference.pass().run();
         actual.get(i).pass().run();
         int[] expectedBits = reference.result().get();

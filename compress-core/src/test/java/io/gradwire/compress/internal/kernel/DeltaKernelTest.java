@@ -24,7 +24,7 @@ class DeltaKernelTest {
 
   private static float[] gaussian(int length, long seed) {
     float[] values = new float[length];
-    KernelSelfTest.gaussian(Tensor.wrap(values), seed);
+    KernelTestCases.gaussian(Tensor.wrap(values), seed);
     return values;
   }
 

@@ -135,7 +135,7 @@ public final class SweepRunner implements AutoCloseable {
   }
 
   public String summary() {
-    return SweepSummary.render(out, entries);
+    return SweepTextReport.render(out, entries);
   }
 
   @Override

@@ -6,7 +6,7 @@ import io.gradwire.experiments.simulation.world.SimJob;
 import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimScenario;
 import io.gradwire.experiments.simulation.world.SimScheduler;
-import io.gradwire.internal.membership.GroupConfig;
+import io.gradwire.internal.membership.AgreedGroupSettings;
 import io.gradwire.internal.membership.ProtocolConfig;
 import io.gradwire.internal.settings.HostPort;
 import java.util.ArrayList;
@@ -120,7 +120,7 @@ public record CollectivesScenario(
 
   ProtocolConfig protocolConfig() {
     return new ProtocolConfig(
-        new GroupConfig(size, minMembers),
+        new AgreedGroupSettings(size, minMembers),
         new HostPort("m" + coordinatorMachine(), 1),
         embedded,
         SimNetwork.PEER_TIMEOUT_NS,

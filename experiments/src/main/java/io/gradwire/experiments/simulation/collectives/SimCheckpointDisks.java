@@ -3,7 +3,7 @@ package io.gradwire.experiments.simulation.collectives;
 import static io.gradwire.experiments.invariants.InvariantViolation.check;
 
 import io.gradwire.experiments.invariants.CheckpointLossDetector;
-import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.checkpoint.CheckpointFileName;
 import io.gradwire.training.internal.checkpoint.CheckpointId;
 import io.gradwire.training.internal.checkpoint.CheckpointRetention;
 import io.gradwire.training.internal.checkpoint.CheckpointStore;
@@ -50,7 +50,7 @@ final class SimCheckpointDisks {
       return;
     }
     CheckpointId id = new CheckpointId(LINEAGE.attempt(), step, members.size());
-    Collection<CheckpointFile> before = disk.list();
+    Collection<CheckpointFileName> before = disk.list();
     disk.files.add(id.file(machine));
     Set<Integer> savedBy = writers.computeIfAbsent(id, key -> new HashSet<>());
     savedBy.add(machine);
@@ -58,17 +58,17 @@ final class SimCheckpointDisks {
       detector.onComplete(step);
     }
     retention.onWritten(disk, before, id, LINEAGE);
-    Map<Integer, Set<CheckpointFile>> listings = new HashMap<>();
+    Map<Integer, Set<CheckpointFileName>> listings = new HashMap<>();
     disks.forEach((number, each) -> listings.put(number, each.files));
     detector.findLoss(listings).ifPresent(finding -> check(false, "%s", finding));
   }
 
   /** Compared by identity, since a worker remembers its saves by their store. */
   private static final class Disk implements CheckpointStore {
-    final Set<CheckpointFile> files = new LinkedHashSet<>();
+    final Set<CheckpointFileName> files = new LinkedHashSet<>();
 
     @Override
-    public Collection<CheckpointFile> list() {
+    public Collection<CheckpointFileName> list() {
       return List.copyOf(files);
     }
 

@@ -15,7 +15,7 @@ import io.gradwire.internal.membership.Coordinator;
 import io.gradwire.internal.membership.CoordinatorAcceptor;
 import io.gradwire.internal.membership.MembershipView;
 import io.gradwire.internal.membership.ViewStore;
-import io.gradwire.internal.protocol.GroupProtocol;
+import io.gradwire.internal.protocol.MemberStateMachine;
 import java.util.List;
 import java.util.Optional;
 import java.util.SplittableRandom;
@@ -26,7 +26,7 @@ import org.jspecify.annotations.Nullable;
  * One simulated job of collectives. It starts the coordinator and the workers, restarts those that
  * die, stands in for the coordinator's view file, and decides which faults may end the job.
  */
-final class SimCollectivesJob implements SimJob, SimWorker.Supervisor, ViewStore {
+final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor, ViewStore {
   /**
    * The time after which a job counts as hung. It is far beyond every deadline but the call
    * timeout, on which no correct wait may depend.
@@ -40,7 +40,7 @@ final class SimCollectivesJob implements SimJob, SimWorker.Supervisor, ViewStore
   private final SplittableRandom random;
   private final CollectivesScenario scenario;
   private final FaultInjector faultInjector;
-  private final FaultHistory faults = new FaultHistory();
+  private final SimGroupFaultHistory faults = new SimGroupFaultHistory();
   private final SimGroupChecker world;
   private final @Nullable SimSubgroup subgroup;
   private @Nullable SimProcess coordinatorProcess;
@@ -110,7 +110,7 @@ final class SimCollectivesJob implements SimJob, SimWorker.Supervisor, ViewStore
     return view == null ? 0 : view.number();
   }
 
-  private List<SimWorker> runningWorkers() {
+  private List<SimGroupWorker> runningWorkers() {
     return world.workers.stream().filter(worker -> !worker.isStopped()).toList();
   }
 
@@ -132,9 +132,10 @@ final class SimCollectivesJob implements SimJob, SimWorker.Supervisor, ViewStore
     boolean hostsCoordinator = scenario.embedded() && rank == 0 && coordinator == null;
     SimProcess process =
         new SimProcess(
-            network, rank, hostsCoordinator ? Coordinator.TICK_NS : GroupProtocol.TICK_NS);
+            network, rank, hostsCoordinator ? Coordinator.TICK_NS : MemberStateMachine.TICK_NS);
     int port = scenario.fixedPorts() ? 2 : 2 + world.workers.size();
-    process.start(new MachineProgram(process, new SimWorker(process, port, scenario, world, this)));
+    process.start(
+        new MachineProgram(process, new SimGroupWorker(process, port, scenario, world, this)));
     if (hostsCoordinator) {
       host(Coordinator.embedded(world.config.groupConfig(), this), process);
     }
@@ -164,9 +165,9 @@ final class SimCollectivesJob implements SimJob, SimWorker.Supervisor, ViewStore
   /** What one process runs: a worker with its part of the sub-group, the coordinator, or both. */
   private final class MachineProgram implements SimProcess.Program {
     private final SimProcess process;
-    private final @Nullable SimWorker worker;
+    private final @Nullable SimGroupWorker worker;
 
-    MachineProgram(SimProcess process, @Nullable SimWorker worker) {
+    MachineProgram(SimProcess process, @Nullable SimGroupWorker worker) {
       this.process = process;
       this.worker = worker;
     }
@@ -207,13 +208,13 @@ final class SimCollectivesJob implements SimJob, SimWorker.Supervisor, ViewStore
 
   @Override
   public @Nullable FaultTarget chooseTarget(Fault fault) {
-    List<SimWorker> running = runningWorkers();
+    List<SimGroupWorker> running = runningWorkers();
     if (running.isEmpty() || (fault == Fault.BLACK_HOLE && scheduler.nowNs() < linksRecoveredNs)) {
       return null;
     }
     // The worker that has run longest is usually the donor, which joiners depend on.
-    boolean isJoining = !running.stream().allMatch(SimWorker::isActiveMember);
-    SimWorker victim =
+    boolean isJoining = !running.stream().allMatch(SimGroupWorker::isActiveMember);
+    SimGroupWorker victim =
         isJoining && random.nextBoolean() ? running.get(0) : SimScenario.oneOf(running, random);
     // Losing the last member ends the job, after which there is nothing to check.
     if (fault != Fault.CUT
@@ -323,12 +324,12 @@ final class SimCollectivesJob implements SimJob, SimWorker.Supervisor, ViewStore
   }
 
   @Override
-  public boolean mayDepart(SimWorker worker, @Nullable Fault how) {
+  public boolean mayDepart(SimGroupWorker worker, @Nullable Fault how) {
     return subgroup == null || subgroup.requestDeparture(worker.process, how);
   }
 
   @Override
-  public void onStopped(SimWorker worker, boolean finishedCleanly, @Nullable String error) {
+  public void onStopped(SimGroupWorker worker, boolean finishedCleanly, @Nullable String error) {
     SimProcess process = worker.process;
     if (subgroup != null) {
       subgroup.onWorldWorkerStopped(process);

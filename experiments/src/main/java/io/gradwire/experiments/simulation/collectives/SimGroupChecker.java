@@ -3,8 +3,8 @@ package io.gradwire.experiments.simulation.collectives;
 import static io.gradwire.experiments.invariants.InvariantViolation.check;
 import static java.util.Objects.requireNonNull;
 
+import io.gradwire.experiments.invariants.ObservedRoundResult;
 import io.gradwire.experiments.invariants.RoundChecker;
-import io.gradwire.experiments.invariants.WorkerRoundReport;
 import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimScheduler;
 import io.gradwire.internal.membership.MembershipView;
@@ -29,12 +29,12 @@ final class SimGroupChecker {
   final SimCheckpointDisks disks;
 
   /** Every worker that has been started in this group. */
-  final List<SimWorker> workers = new ArrayList<>();
+  final List<SimGroupWorker> workers = new ArrayList<>();
 
   private final SimScheduler scheduler;
   private final SimWorkload workload;
-  private final FaultHistory faults;
-  private final Map<RoundInView, WorkerRoundReport> resultsByView = new HashMap<>();
+  private final SimGroupFaultHistory faults;
+  private final Map<RoundInView, ObservedRoundResult> resultsByView = new HashMap<>();
 
   /** The newest view that the coordinator has stored. */
   private @Nullable MembershipView view;
@@ -50,7 +50,7 @@ final class SimGroupChecker {
   SimGroupChecker(
       SimNetwork network,
       SimWorkload workload,
-      FaultHistory faults,
+      SimGroupFaultHistory faults,
       ProtocolConfig config,
       int roundCount) {
     this.workload = workload;
@@ -109,8 +109,8 @@ final class SimGroupChecker {
   }
 
   /** Checks the result of a round that a worker has finished, even if it is never confirmed. */
-  void onRound(WorkerRoundReport report, int inView) {
-    WorkerRoundReport other =
+  void onRound(ObservedRoundResult report, int inView) {
+    ObservedRoundResult other =
         resultsByView.putIfAbsent(new RoundInView(report.round(), inView), report);
     check(
         other == null || other.agreesWith(report),
@@ -146,14 +146,14 @@ final class SimGroupChecker {
     return lastRoundView > afterView && !lastRoundMembers.contains(rank);
   }
 
-  private List<SimWorker> activeMembers() {
-    return workers.stream().filter(SimWorker::isActiveMember).toList();
+  private List<SimGroupWorker> activeMembers() {
+    return workers.stream().filter(SimGroupWorker::isActiveMember).toList();
   }
 
   /** Checks whom a new view leaves out. */
   void onView(MembershipView next) {
     log("view " + next.number() + " is " + next.ranks());
-    List<SimWorker> active = activeMembers();
+    List<SimGroupWorker> active = activeMembers();
     long kept = active.stream().filter(worker -> worker.isIn(next)).count();
     check(
         !faults.forbidsEviction() || mayBeOver() || kept == active.size(),
@@ -175,7 +175,7 @@ final class SimGroupChecker {
 
   /** Checks a worker's end. {@code excused} says that any error is allowed. */
   void onStopped(
-      SimWorker worker, boolean finishedCleanly, @Nullable String error, boolean excused) {
+      SimGroupWorker worker, boolean finishedCleanly, @Nullable String error, boolean excused) {
     if (error != null) {
       log("rank " + worker.process.machine + " fails: " + error);
       // A worker that has not joined when the others finish has no group left to join. Nor has one

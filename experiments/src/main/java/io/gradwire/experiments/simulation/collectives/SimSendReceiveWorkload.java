@@ -7,7 +7,7 @@ import io.gradwire.experiments.simulation.collectives.SimWorkload.TransferMode;
 import io.gradwire.internal.call.CallContext;
 import io.gradwire.internal.call.TensorTransfer;
 import io.gradwire.internal.exchange.RoundResult;
-import io.gradwire.internal.protocol.GroupProtocol;
+import io.gradwire.internal.protocol.MemberStateMachine;
 import io.gradwire.internal.protocol.ProtocolTask;
 import java.time.Duration;
 import java.util.ArrayDeque;
@@ -28,7 +28,7 @@ final class SimSendReceiveWorkload {
   @SuppressWarnings("ArrayRecordComponent") // Transfers are never compared.
   private record Transfer(boolean isSend, int rank, float[] values) {}
 
-  private final GroupProtocol protocol;
+  private final MemberStateMachine protocol;
   private final CallContext context;
   private final TransferMode mode;
   private final boolean elastic;
@@ -38,7 +38,7 @@ final class SimSendReceiveWorkload {
   private long step;
 
   SimSendReceiveWorkload(
-      GroupProtocol protocol, CallContext context, TransferMode mode, boolean elastic) {
+      MemberStateMachine protocol, CallContext context, TransferMode mode, boolean elastic) {
     this.protocol = protocol;
     this.context = context;
     this.mode = mode;

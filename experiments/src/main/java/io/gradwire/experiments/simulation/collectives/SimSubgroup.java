@@ -20,7 +20,7 @@ import org.jspecify.annotations.Nullable;
  * A sub-group of a simulated job's first ranks, which trains its own model alongside the world. It
  * shares the job's processes, faults and coordinator, and has its own {@link SimGroupChecker}.
  */
-final class SimSubgroup implements SimWorker.Supervisor {
+final class SimSubgroup implements SimGroupWorker.Supervisor {
   /** Keeps the sub-group's ports apart from the world's. */
   private static final int FIRST_PORT = 100;
 
@@ -29,10 +29,10 @@ final class SimSubgroup implements SimWorker.Supervisor {
 
   private final SimScheduler scheduler;
   private final CollectivesScenario scenario;
-  private final FaultHistory faults;
+  private final SimGroupFaultHistory faults;
   private final SimGroupChecker world;
   private final SimGroupChecker group;
-  private final Map<SimProcess, SimWorker> workers = new LinkedHashMap<>();
+  private final Map<SimProcess, SimGroupWorker> workers = new LinkedHashMap<>();
   private final Set<SimProcess> leaving = new HashSet<>();
 
   /**
@@ -44,7 +44,7 @@ final class SimSubgroup implements SimWorker.Supervisor {
   SimSubgroup(
       SimNetwork network,
       CollectivesScenario scenario,
-      FaultHistory faults,
+      SimGroupFaultHistory faults,
       SimGroupChecker world) {
     this.scenario = scenario;
     this.faults = faults;
@@ -59,16 +59,16 @@ final class SimSubgroup implements SimWorker.Supervisor {
   }
 
   /** Runs the sub-group's worker of a process, which starts once the world has admitted it. */
-  void runBeside(SimWorker inWorld) {
+  void runBeside(SimGroupWorker inWorld) {
     SimProcess process = inWorld.process;
     if (!workers.containsKey(process)
         && inWorld.isAdmitted()
         && process.machine < group.size()
         && !(group.isComplete() || ended || leaving.contains(process))) {
       workers.put(
-          process, new SimWorker(process, FIRST_PORT + inWorld.port, scenario, group, this));
+          process, new SimGroupWorker(process, FIRST_PORT + inWorld.port, scenario, group, this));
     }
-    SimWorker worker = workers.get(process);
+    SimGroupWorker worker = workers.get(process);
     if (worker != null) {
       worker.processEvents();
     }
@@ -79,7 +79,7 @@ final class SimSubgroup implements SimWorker.Supervisor {
    * whether it has done so.
    */
   boolean requestDeparture(SimProcess process, @Nullable Fault how) {
-    SimWorker worker = workers.get(process);
+    SimGroupWorker worker = workers.get(process);
     if (leaving.add(process) && worker != null) {
       if (how != null) {
         worker.requestDeparture(how);
@@ -89,7 +89,7 @@ final class SimSubgroup implements SimWorker.Supervisor {
     return worker == null || worker.isStopped();
   }
 
-  private void forceStop(SimWorker worker) {
+  private void forceStop(SimGroupWorker worker) {
     if (!worker.isStopped()) {
       group.allowEarlyStop("a worker has left the world");
       group.log("rank " + worker.process.machine + " stops waiting");
@@ -100,7 +100,7 @@ final class SimSubgroup implements SimWorker.Supervisor {
   /** Stops the sub-group worker of a process whose world worker has stopped. */
   void onWorldWorkerStopped(SimProcess process) {
     leaving.add(process);
-    SimWorker worker = workers.get(process);
+    SimGroupWorker worker = workers.get(process);
     if (worker != null && !worker.isStopped()) {
       worker.onKilled();
     }
@@ -128,7 +128,7 @@ final class SimSubgroup implements SimWorker.Supervisor {
   }
 
   private void stopUnfinishedWorkers() {
-    for (SimWorker worker : List.copyOf(workers.values())) {
+    for (SimGroupWorker worker : List.copyOf(workers.values())) {
       if (!worker.isStopped() && !worker.isFinishing()) {
         worker.onKilled();
       }
@@ -136,7 +136,7 @@ final class SimSubgroup implements SimWorker.Supervisor {
   }
 
   @Override
-  public void onStopped(SimWorker worker, boolean finishedCleanly, @Nullable String error) {
+  public void onStopped(SimGroupWorker worker, boolean finishedCleanly, @Nullable String error) {
     group.onStopped(worker, finishedCleanly, error, world.mayBeOver());
   }
 

@@ -8,9 +8,9 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.experiments.invariants.ObservedRoundResult;
 import io.gradwire.experiments.invariants.RoundChecker;
 import io.gradwire.experiments.invariants.VerifiableSums;
-import io.gradwire.experiments.invariants.WorkerRoundReport;
 import io.gradwire.experiments.simulation.world.SimProcess;
 import io.gradwire.internal.call.CallContext;
 import io.gradwire.internal.call.CollectiveOp;
@@ -44,7 +44,7 @@ final class SimWorkerCalls {
   private final RoundChecker.WorkerHistory history;
   private final BooleanSupplier skipsWeights;
   private final Kernels kernels = SCALAR.open();
-  private final SimModel model;
+  private final SimGroupModel model;
   private final ReplicatedState sharedState;
   private final ReducerCore reducer;
   private final CheckpointRetention retention = new CheckpointRetention();
@@ -69,7 +69,9 @@ final class SimWorkerCalls {
     Compression compression = Compression.parse(workload.spec());
     Optional<LocalSgdSpec> local = LocalSgdSpec.of(compression);
     model =
-        local.<SimModel>map(spec -> new SimLocalModel(spec, kernels)).orElseGet(SimSyncModel::new);
+        local
+            .<SimGroupModel>map(spec -> new SimLocalSgdModel(spec, kernels))
+            .orElseGet(SimGroupSyncModel::new);
     sharedState = model.sharedState();
     reducer =
         reducers.open(
@@ -127,7 +129,7 @@ final class SimWorkerCalls {
     abstract boolean isJoinPoint();
 
     /** Checks and applies the result. */
-    abstract WorkerRoundReport read(RoundResult result, Round round);
+    abstract ObservedRoundResult read(RoundResult result, Round round);
 
     void onContribution() {}
 
@@ -149,7 +151,7 @@ final class SimWorkerCalls {
 
     final void finish(RoundResult result) {
       Round round = operation().finish(result, 0);
-      WorkerRoundReport report = read(result, round);
+      ObservedRoundResult report = read(result, round);
       group.onRound(report, result.view());
       check(
           round.joined().contains(rank) != round.contributors().contains(rank)
@@ -166,9 +168,9 @@ final class SimWorkerCalls {
     }
 
     /** The hash also covers the weights, unless a plain reducer leaves them to the program. */
-    final WorkerRoundReport report(RoundResult result, Round round, float[] data, int wrong) {
+    final ObservedRoundResult report(RoundResult result, Round round, float[] data, int wrong) {
       long weights = workload.plainReducer() ? 0 : sharedState.checksum();
-      return new WorkerRoundReport(
+      return new ObservedRoundResult(
           round.number(),
           result.joinedRanks().contains(rank),
           wrong,
@@ -199,7 +201,7 @@ final class SimWorkerCalls {
     }
 
     @Override
-    WorkerRoundReport read(RoundResult result, Round round) {
+    ObservedRoundResult read(RoundResult result, Round round) {
       float[] sum = summing.sum();
       return report(
           result, round, sum, VerifiableSums.countWrong(sum, round.number(), round.contributors()));
@@ -242,7 +244,7 @@ final class SimWorkerCalls {
     }
 
     @Override
-    WorkerRoundReport read(RoundResult result, Round round) {
+    ObservedRoundResult read(RoundResult result, Round round) {
       model.applyResult(round);
       group.disks.save(rank, retention, reducer.state().steps(), result.ranks());
       if (round.joined().contains(rank)) {

@@ -2,7 +2,7 @@ package io.gradwire.experiments.simulation.server;
 
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
-import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.config.ServerTensorDescriptor;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.server.internal.wire.ServerReply;
 import java.util.List;
@@ -22,7 +22,7 @@ import java.util.stream.IntStream;
 final class PushTrackingTensor {
   static final int SLOTS = 96;
 
-  final TensorDescriptor descriptor;
+  final ServerTensorDescriptor descriptor;
   private final int servers;
   private final int weightCount;
 
@@ -44,7 +44,7 @@ final class PushTrackingTensor {
           .add("stamp" + server, Layout.Kind.FROZEN, 1);
     }
     descriptor =
-        new TensorDescriptor(
+        new ServerTensorDescriptor(
             layout.build(),
             Compression.parse(scenario.pushes()),
             Compression.parse(scenario.pulls()),

@@ -4,7 +4,7 @@ import static io.gradwire.experiments.invariants.InvariantViolation.check;
 
 import io.gradwire.compress.Tensor;
 import io.gradwire.experiments.simulation.world.SimProcess;
-import io.gradwire.server.internal.client.OpenOptions;
+import io.gradwire.server.internal.client.ServerTensorOpenArguments;
 import io.gradwire.server.internal.wire.ServerReply;
 import java.util.Arrays;
 
@@ -19,7 +19,7 @@ final class SimFinalCheckClient extends SimServerClient {
 
   @Override
   void start() {
-    open(OpenOptions.EXISTING, created -> pull(this::checkFinalValues));
+    open(ServerTensorOpenArguments.EXISTING, created -> pull(this::checkFinalValues));
   }
 
   private void checkFinalValues(float[] values, ServerReply.Answer answer) {

@@ -3,22 +3,23 @@ package io.gradwire.experiments.simulation.server;
 import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimProcess;
 import io.gradwire.server.internal.handler.ServerLimits;
-import io.gradwire.server.internal.handler.ServerProtocol;
+import io.gradwire.server.internal.handler.ServerStateMachine;
 import io.gradwire.server.internal.store.RequestBodyPool;
 import java.nio.file.Path;
 import java.util.function.Consumer;
 
 /** One incarnation of a simulated server, from its recovery from disk to its death. */
-record SimParameterServer(ServerProtocol protocol, Runnable onDeath) implements SimProcess.Program {
+record SimParameterServer(ServerStateMachine protocol, Runnable onDeath)
+    implements SimProcess.Program {
   static SimProcess start(
       SimNetwork network,
       int index,
       ServerScenario scenario,
       SimServerDisk disk,
       Consumer<SimProcess> onDeath) {
-    SimProcess process = new SimProcess(network, index, ServerProtocol.TICK_NS);
-    ServerProtocol protocol =
-        new ServerProtocol(
+    SimProcess process = new SimProcess(network, index, ServerStateMachine.TICK_NS);
+    ServerStateMachine protocol =
+        new ServerStateMachine(
             process,
             new ServerLimits(
                 1,

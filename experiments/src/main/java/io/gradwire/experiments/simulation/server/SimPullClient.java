@@ -1,7 +1,7 @@
 package io.gradwire.experiments.simulation.server;
 
 import io.gradwire.experiments.simulation.world.SimProcess;
-import io.gradwire.server.internal.client.OpenOptions;
+import io.gradwire.server.internal.client.ServerTensorOpenArguments;
 
 /** A simulated client that only pulls, at long intervals, while the workers train. */
 final class SimPullClient extends SimServerClient {
@@ -11,7 +11,7 @@ final class SimPullClient extends SimServerClient {
 
   @Override
   void start() {
-    open(OpenOptions.EXISTING, created -> read(1 + random.nextInt(6)));
+    open(ServerTensorOpenArguments.EXISTING, created -> read(1 + random.nextInt(6)));
   }
 
   private void read(int times) {

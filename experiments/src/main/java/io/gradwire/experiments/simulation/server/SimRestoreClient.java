@@ -2,7 +2,7 @@ package io.gradwire.experiments.simulation.server;
 
 import io.gradwire.compress.Tensor;
 import io.gradwire.experiments.simulation.world.SimProcess;
-import io.gradwire.server.internal.client.OpenOptions;
+import io.gradwire.server.internal.client.ServerTensorOpenArguments;
 
 /**
  * One of two simulated clients that overwrite the tensor before training starts. One acts as the
@@ -20,7 +20,8 @@ final class SimRestoreClient extends SimServerClient {
   @Override
   void start() {
     open(
-        new OpenOptions(tensor.descriptor, null, 0, 0, 1, 1), created -> job.onRestorerReady(this));
+        new ServerTensorOpenArguments(tensor.descriptor, null, 0, 0, 1, 1),
+        created -> job.onRestorerReady(this));
   }
 
   void restore(long delayNs, Runnable next) {

@@ -4,8 +4,8 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.experiments.simulation.world.SimProcess;
 import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.internal.wire.WireReader;
-import io.gradwire.server.internal.client.OpenOptions;
-import io.gradwire.server.internal.client.TensorSession;
+import io.gradwire.server.internal.client.ServerTensorOpenArguments;
+import io.gradwire.server.internal.client.ServerTensorSession;
 import io.gradwire.server.internal.wire.ServerReply;
 import io.netty.buffer.ByteBuf;
 import java.util.SplittableRandom;
@@ -16,20 +16,20 @@ import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The base class of simulated clients: a process with one {@link TensorSession}, on which it makes
- * one call at a time.
+ * The base class of simulated clients: a process with one {@link ServerTensorSession}, on which it
+ * makes one call at a time.
  */
 abstract class SimServerClient implements SimProcess.Program {
   static final String TENSOR = "tally";
 
   final SimServerJob job;
   final ServerScenario scenario;
-  final PushedValueChecker valueChecker;
+  final SimPushedValueChecker valueChecker;
   final PushTrackingTensor tensor;
   final SplittableRandom random;
   final SimProcess process;
   final int rank;
-  final TensorSession session;
+  final ServerTensorSession session;
 
   /** The name of the call in progress, or null. */
   private @Nullable String currentCall;
@@ -46,7 +46,7 @@ abstract class SimServerClient implements SimProcess.Program {
     valueChecker = job.valueChecker;
     tensor = valueChecker.tensor;
     random = process.network.random;
-    session = new TensorSession(TENSOR, scenario.clientConfig(rank), process, process::nowNs);
+    session = new ServerTensorSession(TENSOR, scenario.clientConfig(rank), process, process::nowNs);
   }
 
   /** Makes the client's first call. */
@@ -89,7 +89,7 @@ abstract class SimServerClient implements SimProcess.Program {
   /**
    * Opens the tensor, and tells {@code next} whether the servers took this client's initial values.
    */
-  final void open(OpenOptions options, Consumer<Boolean> next) {
+  final void open(ServerTensorOpenArguments options, Consumer<Boolean> next) {
     call(
         "open",
         () -> session.open(options),

@@ -7,8 +7,8 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.experiments.simulation.world.SimProcess;
+import io.gradwire.server.internal.store.ServerShardJournal;
 import io.gradwire.server.internal.store.ServerStorage;
-import io.gradwire.server.internal.store.ShardJournal;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -54,15 +54,16 @@ final class SimServerDisk {
   ServerStorage mount(SimProcess process) {
     return new ServerStorage() {
       @Override
-      public List<ShardJournal> journals() {
+      public List<ServerShardJournal> journals() {
         return tensors.entrySet().stream()
             .filter(entry -> entry.getValue().snapshot != null)
-            .<ShardJournal>map(entry -> new SimJournal(process, entry.getKey(), entry.getValue()))
+            .<ServerShardJournal>map(
+                entry -> new SimJournal(process, entry.getKey(), entry.getValue()))
             .toList();
       }
 
       @Override
-      public ShardJournal create(String name) {
+      public ServerShardJournal create(String name) {
         SimJournal journal = new SimJournal(process, name, new TensorFiles());
         journal.write(() -> tensors.put(name, journal.files));
         return journal;
@@ -73,7 +74,7 @@ final class SimServerDisk {
     };
   }
 
-  private final class SimJournal implements ShardJournal {
+  private final class SimJournal implements ServerShardJournal {
     private final SimProcess process;
     private final String name;
     private final TensorFiles files;

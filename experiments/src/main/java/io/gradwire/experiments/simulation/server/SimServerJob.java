@@ -12,7 +12,7 @@ import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimProcess;
 import io.gradwire.experiments.simulation.world.SimScenario;
 import io.gradwire.experiments.simulation.world.SimScheduler;
-import io.gradwire.server.internal.handler.ServerProtocol;
+import io.gradwire.server.internal.handler.ServerStateMachine;
 import io.gradwire.server.internal.state.ClientTable;
 import java.util.ArrayList;
 import java.util.List;
@@ -44,8 +44,8 @@ final class SimServerJob implements SimJob {
   }
 
   final ServerScenario scenario;
-  final PushedValueChecker valueChecker;
-  final ServerLivenessChecker livenessChecker;
+  final SimPushedValueChecker valueChecker;
+  final SimServerWaitChecker livenessChecker;
   private final SimNetwork network;
   private final FaultInjector faultInjector;
   private final SimScheduler scheduler;
@@ -79,8 +79,8 @@ final class SimServerJob implements SimJob {
     this.scenario = scenario;
     scheduler = network.scheduler;
     random = network.random;
-    valueChecker = new PushedValueChecker(scenario);
-    livenessChecker = new ServerLivenessChecker(scenario, scheduler);
+    valueChecker = new SimPushedValueChecker(scenario);
+    livenessChecker = new SimServerWaitChecker(scenario, scheduler);
     disks =
         Stream.generate(() -> new SimServerDisk(scenario.recordsPerSnapshot()))
             .limit(scenario.servers())
@@ -137,7 +137,7 @@ final class SimServerJob implements SimJob {
       livenessChecker.recordProgress();
     }
     if (training) {
-      scheduler.schedule(ServerProtocol.TICK_NS, this::checkLiveness);
+      scheduler.schedule(ServerStateMachine.TICK_NS, this::checkLiveness);
     }
   }
 
@@ -220,7 +220,7 @@ final class SimServerJob implements SimJob {
             return;
           }
           SimProcess process =
-              new SimProcess(network, servers.length + clients.size(), ServerProtocol.TICK_NS);
+              new SimProcess(network, servers.length + clients.size(), ServerStateMachine.TICK_NS);
           SimServerClient client = factory.create(this, process, clients.size());
           clients.add(client);
           client.log(

@@ -3,9 +3,9 @@ package io.gradwire.experiments.simulation.server;
 import io.gradwire.compress.Tensor;
 import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimProcess;
-import io.gradwire.server.internal.client.OpenOptions;
 import io.gradwire.server.internal.client.PushArguments;
 import io.gradwire.server.internal.client.PushOutcome;
+import io.gradwire.server.internal.client.ServerTensorOpenArguments;
 import io.gradwire.server.internal.wire.PushMetadata;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
@@ -14,7 +14,7 @@ import org.jspecify.annotations.Nullable;
  * The base class of simulated clients that push, and that the other workers may therefore wait for.
  */
 abstract class SimServerWorker extends SimServerClient {
-  final ServerLivenessChecker.MemberTracker membership;
+  final SimServerWaitChecker.MemberTracker membership;
   private final long computeNs;
   private int stepsLeft;
 
@@ -31,7 +31,7 @@ abstract class SimServerWorker extends SimServerClient {
   @Override
   final void start() {
     open(
-        new OpenOptions(
+        new ServerTensorOpenArguments(
             tensor.descriptor,
             tensor.descriptor.isAveragingOnly() ? null : Tensor.wrap(tensor.initialValues(rank)),
             0,
@@ -83,7 +83,7 @@ abstract class SimServerWorker extends SimServerClient {
       boolean retriesIfDropped,
       Consumer<PushOutcome> next) {
     int flaw = random.nextInt(25);
-    PushedValueChecker.TrackedPush push = valueChecker.newPush(rank, flaw > 1);
+    SimPushedValueChecker.TrackedPush push = valueChecker.newPush(rank, flaw > 1);
     PushArguments arguments =
         new PushArguments(
             Tensor.wrap(tensor.gradient(push.slot, flaw != 0)),

@@ -7,10 +7,10 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.experiments.simulation.world.SimProcess;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.server.internal.client.PushOutcome;
-import io.gradwire.server.internal.client.TensorSession;
-import io.gradwire.server.internal.wire.MessageBodies;
+import io.gradwire.server.internal.client.ServerTensorSession;
 import io.gradwire.server.internal.wire.PullSpec;
 import io.gradwire.server.internal.wire.PushMetadata;
+import io.gradwire.server.internal.wire.ServerMessageBodies;
 import io.gradwire.server.internal.wire.ServerReply;
 import java.util.Arrays;
 import java.util.SplittableRandom;
@@ -64,7 +64,7 @@ final class SimSyncReplica extends SimServerWorker {
     return bytes;
   }
 
-  private void checkBlob(TensorSession.Blob blob, boolean snapshot) {
+  private void checkBlob(ServerTensorSession.Blob blob, boolean snapshot) {
     Frame bytes = blob.bytes();
     check(
         bytes != null && Arrays.equals(bytes.toByteArray(), stateBytes(blob.version(), snapshot)),
@@ -208,7 +208,8 @@ final class SimSyncReplica extends SimServerWorker {
     call(
         "put",
         () ->
-            session.putBlob(atVersion, snapshot, MessageBodies.of(stateBytes(atVersion, snapshot))),
+            session.putBlob(
+                atVersion, snapshot, ServerMessageBodies.of(stateBytes(atVersion, snapshot))),
         unused -> compute(this::step));
   }
 

@@ -6,15 +6,15 @@ import static java.util.concurrent.CompletableFuture.completedFuture;
 
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.server.internal.client.ServerLink.Outcome;
 import io.gradwire.server.internal.wire.ClientRequest;
-import io.gradwire.server.internal.wire.MessageBodies;
 import io.gradwire.server.internal.wire.PullSpec;
-import io.gradwire.server.internal.wire.RoundSummary;
+import io.gradwire.server.internal.wire.ServerMessageBodies;
 import io.gradwire.server.internal.wire.ServerReply.Answer;
 import io.gradwire.server.internal.wire.ServerReply.Status;
+import io.gradwire.server.internal.wire.ServerRoundParticipants;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Comparator;
@@ -27,28 +27,28 @@ import java.util.function.Supplier;
 import java.util.stream.Stream;
 
 /**
- * One push of a {@link TensorSession} in progress. It encodes and sends a frame to each server,
- * retries if the client was dropped, and builds the receipt from the answers.
+ * One push of a {@link ServerTensorSession} in progress. It encodes and sends a frame to each
+ * server, retries if the client was dropped, and builds the receipt from the answers.
  */
 final class PendingPush {
-  private final TensorSession session;
+  private final ServerTensorSession session;
   private final ServerLinks links;
   private final PushArguments arguments;
   private final long startNs;
   private final long sentBefore;
   private final long receivedBefore;
   private final long decodedBefore;
-  private final RoundContribution contribution;
+  private final RoundContributionMetadata contribution;
   private final List<ServerLink> targets;
   private final List<Frame> frames = new ArrayList<>();
 
   /** The push's staleness on each server that has applied it, or -1 where it was left out. */
   private final Map<Integer, Long> stalenessByServer = new TreeMap<>();
 
-  private final SortedMap<Integer, RoundSummary> summaries = new TreeMap<>();
+  private final SortedMap<Integer, ServerRoundParticipants> summaries = new TreeMap<>();
   private long encodeNs;
 
-  PendingPush(TensorSession session, PushArguments arguments) {
+  PendingPush(ServerTensorSession session, PushArguments arguments) {
     this.session = session;
     this.arguments = arguments;
     links = session.links;
@@ -84,7 +84,7 @@ final class PendingPush {
       frames.add(
           contribution.contributes()
               ? session.encoder().encode(index, requireNonNull(arguments.gradient()))
-              : MessageBodies.NONE);
+              : ServerMessageBodies.NONE);
       encodeNs += session.stopwatch.getAsLong() - beforeNs;
     }
     return frames.get(index);
@@ -92,7 +92,7 @@ final class PendingPush {
 
   private CompletableFuture<Outcome> sendTo(ServerLink link) {
     boolean alreadyApplied = stalenessByServer.containsKey(link.index);
-    Frame body = alreadyApplied ? MessageBodies.NONE : frame(link.index);
+    Frame body = alreadyApplied ? ServerMessageBodies.NONE : frame(link.index);
     long clock = session.isSync() ? session.clock : link.baseVersion;
     link.versionBeforePush = link.seenVersion;
     Supplier<ChunkedMessage> request =
@@ -100,7 +100,7 @@ final class PendingPush {
             new ClientRequest.Push(
                     session.pushSerial,
                     clock,
-                    alreadyApplied ? RoundContribution.NOTHING : contribution,
+                    alreadyApplied ? RoundContributionMetadata.NOTHING : contribution,
                     arguments.rate(),
                     link.index == 0 ? arguments.metadata() : arguments.metadata().withoutNote(),
                     arguments.out() == null ? PullSpec.NOTHING : link.receiver().pullSpec())
@@ -130,7 +130,7 @@ final class PendingPush {
   private CompletableFuture<PushOutcome> onAllAnswers(List<Outcome> outcomes) {
     if (!session.isSync()) {
       return completedFuture(finish(outcomes));
-    } else if (TensorSession.areAllAtVersion(outcomes, session.clock + 1)) {
+    } else if (ServerTensorSession.areAllAtVersion(outcomes, session.clock + 1)) {
       session.clock++;
       return completedFuture(finish(outcomes));
     } else if (!arguments.retriesIfDropped()) {
@@ -148,12 +148,13 @@ final class PendingPush {
   }
 
   /** Describes a push that was applied as a separate update, outside any round. */
-  private RoundSummary summarizeAlone(boolean usable) {
-    RoundContribution applied =
-        contribution.contributes() && !usable ? RoundContribution.NOT_FINITE : contribution;
-    RoundSummary.Participant self =
-        new RoundSummary.Participant(session.config.rank(), applied.status(), false, new byte[0]);
-    return new RoundSummary(List.of(self), applied.weight());
+  private ServerRoundParticipants summarizeAlone(boolean usable) {
+    RoundContributionMetadata applied =
+        contribution.contributes() && !usable ? RoundContributionMetadata.NOT_FINITE : contribution;
+    ServerRoundParticipants.Participant self =
+        new ServerRoundParticipants.Participant(
+            session.config.rank(), applied.status(), false, new byte[0]);
+    return new ServerRoundParticipants(List.of(self), applied.weight());
   }
 
   private PushOutcome finish(List<Outcome> outcomes) {

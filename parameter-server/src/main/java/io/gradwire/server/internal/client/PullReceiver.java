@@ -9,18 +9,18 @@ import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import io.gradwire.internal.wire.ChunkReader;
+import io.gradwire.internal.wire.ChunkedMessageAssembler;
 import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.SpooledFrame;
 import io.gradwire.server.internal.config.ServerCodecs;
-import io.gradwire.server.internal.config.ShardRange;
-import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.config.ServerShardRange;
+import io.gradwire.server.internal.config.ServerTensorDescriptor;
 import io.gradwire.server.internal.wire.PullSpec;
-import io.gradwire.server.internal.wire.RoundSummary;
 import io.gradwire.server.internal.wire.ServerReply.Answer;
 import io.gradwire.server.internal.wire.ServerReply.Attachment;
 import io.gradwire.server.internal.wire.ServerReply.AttachmentKind;
+import io.gradwire.server.internal.wire.ServerRoundParticipants;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -33,12 +33,12 @@ import org.jspecify.annotations.Nullable;
 /**
  * Receives what one server sends in reply to a session's pulls. For most tensors it keeps a local
  * copy of the server's range, and applies values and deltas to it as they arrive. For an
- * {@linkplain TensorDescriptor#isAveragingOnly averaging-only} tensor it keeps the frames of the
- * requested rounds.
+ * {@linkplain ServerTensorDescriptor#isAveragingOnly averaging-only} tensor it keeps the frames of
+ * the requested rounds.
  */
 final class PullReceiver {
-  private final TensorDescriptor descriptor;
-  final ShardRange range;
+  private final ServerTensorDescriptor descriptor;
+  final ServerShardRange range;
   private final Kernels kernels;
   private final LongSupplier stopwatch;
   private final StatefulCodec codec;
@@ -65,8 +65,8 @@ final class PullReceiver {
   long decodeNs;
 
   PullReceiver(
-      TensorDescriptor descriptor,
-      ShardRange range,
+      ServerTensorDescriptor descriptor,
+      ServerShardRange range,
       Kernels kernels,
       KernelChoice kernelChoice,
       LongSupplier stopwatch) {
@@ -99,15 +99,16 @@ final class PullReceiver {
   }
 
   /** Returns where to store an attachment, or throws if the server sends more than it may. */
-  ChunkReader.Target beginBody(AttachmentKind kind, long size) {
+  ChunkedMessageAssembler.Target beginBody(AttachmentKind kind, long size) {
     long maxBytes =
         switch (kind) {
           case VALUES -> Float.BYTES * Attachment.MAX_VALUES;
           case DELTA -> codec.maxFrameBytes(0);
-          case SUMMARY -> RoundSummary.MAX_BYTES;
+          case SUMMARY -> ServerRoundParticipants.MAX_BYTES;
           case BLOB, SNAPSHOT -> descriptor.maxBlobBytes();
         };
-    long maxKept = range.maxDeltaLogBytes() + codec.maxFrameBytes(0) + 2L * RoundSummary.MAX_BYTES;
+    long maxKept =
+        range.maxDeltaLogBytes() + codec.maxFrameBytes(0) + 2L * ServerRoundParticipants.MAX_BYTES;
     if (size > maxBytes || keptBytes > maxKept) {
       throw new MalformedMessageException("sent more data than the tensor's size allows");
     }
@@ -225,13 +226,13 @@ final class PullReceiver {
     decodeNs += stopwatch.getAsLong() - startNs;
   }
 
-  Optional<RoundSummary> summary(long version) {
-    return Optional.ofNullable(summaries.get(version)).map(RoundSummary::decode);
+  Optional<ServerRoundParticipants> summary(long version) {
+    return Optional.ofNullable(summaries.get(version)).map(ServerRoundParticipants::decode);
   }
 
   /** The round summary that came with the answer to a push, if any. */
-  Optional<RoundSummary> pushSummary() {
-    return summaries.values().stream().findAny().map(RoundSummary::decode);
+  Optional<ServerRoundParticipants> pushSummary() {
+    return summaries.values().stream().findAny().map(ServerRoundParticipants::decode);
   }
 
   /** Returns the snapshot, which the caller must {@link SpooledFrame#release}, or else the blob. */

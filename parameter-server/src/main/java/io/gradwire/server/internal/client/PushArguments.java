@@ -5,7 +5,7 @@ import io.gradwire.server.internal.wire.PushMetadata;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The arguments of {@link TensorSession#push}.
+ * The arguments of {@link ServerTensorSession#push}.
  *
  * @param gradient null if the weight is 0, or to report that the worker's gradient is stale
  * @param out the tensor to pull into, or null for no pull

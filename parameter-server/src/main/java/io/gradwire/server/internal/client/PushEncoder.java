@@ -16,10 +16,10 @@ import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.tensor.HalfFloats;
 import io.gradwire.internal.call.RecentBatchWeights;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.server.internal.config.ServerCodecs;
-import io.gradwire.server.internal.config.ShardRange;
-import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.config.ServerShardRange;
+import io.gradwire.server.internal.config.ServerTensorDescriptor;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
 import java.util.List;
 import java.util.function.BooleanSupplier;
@@ -28,7 +28,7 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * Compresses a gradient into one frame for each server, and holds the residuals between pushes.
- * Each {@link TensorSession} has one.
+ * Each {@link ServerTensorSession} has one.
  *
  * <p>In place of a reducer's entries, a checkpoint has {@code pushes/servers}, {@code
  * pushes/steps}, {@code pushes/weights}, and a compressor's entries under {@code pushes/I/} for
@@ -41,8 +41,8 @@ public final class PushEncoder {
   public static final String STEPS = "pushes/steps";
   private static final String WEIGHTS = "pushes/weights";
 
-  private final TensorDescriptor descriptor;
-  private final List<ShardRange> ranges;
+  private final ServerTensorDescriptor descriptor;
+  private final List<ServerShardRange> ranges;
   private final Kernels kernels;
   private final List<StatefulCodec> codecs;
   private final PartView nonFrozen;
@@ -62,8 +62,8 @@ public final class PushEncoder {
 
   /** Under sync, the clipping limit is multiplied by the square root of {@code workers}. */
   PushEncoder(
-      TensorDescriptor descriptor,
-      List<ShardRange> ranges,
+      ServerTensorDescriptor descriptor,
+      List<ServerShardRange> ranges,
       Kernels kernels,
       KernelChoice kernelChoice,
       int workers) {
@@ -74,7 +74,7 @@ public final class PushEncoder {
         ranges.stream()
             .map(range -> ServerCodecs.open(descriptor.pushes(), range, kernelChoice))
             .toList();
-    ShardRange whole = ShardRange.of(descriptor.layout(), 0, 1);
+    ServerShardRange whole = ServerShardRange.of(descriptor.layout(), 0, 1);
     nonFrozen = whole.nonFrozen();
     gradients = whole.gradients();
     compressed = PartView.of(descriptor.layout(), Layout.Kind.COMPRESSED);
@@ -91,7 +91,7 @@ public final class PushEncoder {
    * Checks a gradient without changing any residual. If the result contributes, the caller must
    * next {@link #encode} each range.
    */
-  RoundContribution prepare(@Nullable Tensor gradient, double weight) {
+  RoundContributionMetadata prepare(@Nullable Tensor gradient, double weight) {
     BooleanSupplier mostlyResidual =
         () ->
             gradient != null
@@ -100,23 +100,25 @@ public final class PushEncoder {
     double effectiveWeight =
         delaysGradients ? recentWeights.effectiveWeight(weight, mostlyResidual) : weight;
     if (weight == 0) {
-      return new RoundContribution(RoundContribution.Status.NO_WEIGHT, 0, effectiveWeight, 0);
+      return new RoundContributionMetadata(
+          RoundContributionMetadata.Status.NO_WEIGHT, 0, effectiveWeight, 0);
     } else if (gradient == null) {
-      return RoundContribution.STALE;
+      return RoundContributionMetadata.STALE;
     }
     kernels.useDeviceOf(gradient);
     // Check the whole gradient once, so that all ranges accept it or all reject it.
     float magnitude = kernels.maxMagnitude(nonFrozen.view(gradient));
     if (!(magnitude <= descriptor.rule().maxPushed())) {
-      return RoundContribution.NOT_FINITE;
+      return RoundContributionMetadata.NOT_FINITE;
     }
     double norm = clip == 0 ? 0 : Math.sqrt(kernels.sumOfSquares(gradients.view(gradient)));
     scale = (float) (weight / effectiveWeight) * (norm > clip ? (float) (clip / norm) : 1);
     // Every codec can represent fp16's range, so smaller gradients need no second pass.
     if (scale * magnitude > HalfFloats.largest(DataType.FLOAT16) && !fitsCodecs(gradient)) {
-      return RoundContribution.NOT_FINITE;
+      return RoundContributionMetadata.NOT_FINITE;
     }
-    return new RoundContribution(RoundContribution.Status.CONTRIBUTES, weight, effectiveWeight, 0);
+    return new RoundContributionMetadata(
+        RoundContributionMetadata.Status.CONTRIBUTES, weight, effectiveWeight, 0);
   }
 
   private boolean fitsCodecs(Tensor gradient) {
@@ -140,11 +142,11 @@ public final class PushEncoder {
    * Advances the step count after a push has been applied, or after a round to which others
    * contributed.
    */
-  void advanceStep(RoundContribution contribution) {
+  void advanceStep(RoundContributionMetadata contribution) {
     steps++;
     if (delaysGradients
         && (contribution.contributes()
-            || contribution.status() == RoundContribution.Status.NO_WEIGHT)) {
+            || contribution.status() == RoundContributionMetadata.Status.NO_WEIGHT)) {
       recentWeights = recentWeights.append(contribution.weight());
     }
   }

@@ -1,8 +1,8 @@
 package io.gradwire.server.internal.client;
 
 import io.gradwire.server.Receipt;
-import io.gradwire.server.internal.wire.RoundSummary;
 import io.gradwire.server.internal.wire.ServerReply.SnapshotRequest;
+import io.gradwire.server.internal.wire.ServerRoundParticipants;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collection;
@@ -47,13 +47,13 @@ public record PushOutcome(
       List<Integer> joined,
       Map<Integer, Reason> leftOut,
       double totalWeight) {
-    static Participation of(Collection<RoundSummary> summaries) {
+    static Participation of(Collection<ServerRoundParticipants> summaries) {
       List<Integer> contributors = List.of();
       Map<Integer, Reason> leftOut = new TreeMap<>();
       double total = 0;
-      for (RoundSummary summary : summaries) {
+      for (ServerRoundParticipants summary : summaries) {
         List<Integer> here = new ArrayList<>();
-        for (RoundSummary.Participant participant : summary.participants()) {
+        for (ServerRoundParticipants.Participant participant : summary.participants()) {
           switch (participant.status()) {
             case CONTRIBUTES -> here.add(participant.rank());
             case NO_WEIGHT -> leftOut.putIfAbsent(participant.rank(), Reason.NO_WEIGHT);
@@ -73,8 +73,8 @@ public record PushOutcome(
           summaries.stream()
               .limit(1)
               .flatMap(summary -> summary.participants().stream())
-              .filter(RoundSummary.Participant::joined)
-              .map(RoundSummary.Participant::rank)
+              .filter(ServerRoundParticipants.Participant::joined)
+              .map(ServerRoundParticipants.Participant::rank)
               .distinct()
               .toList();
       return new Participation(contributors, joined, Collections.unmodifiableMap(leftOut), total);
@@ -83,7 +83,9 @@ public record PushOutcome(
 
   /** Describes a dropped push or a replayed round. The summaries are by server. */
   static PushOutcome withoutCosts(
-      @Nullable String dropReason, long version, SortedMap<Integer, RoundSummary> summaries) {
+      @Nullable String dropReason,
+      long version,
+      SortedMap<Integer, ServerRoundParticipants> summaries) {
     return new PushOutcome(
         dropReason,
         version,
@@ -101,7 +103,7 @@ public record PushOutcome(
         Duration.ZERO);
   }
 
-  static Map<Integer, byte[]> notesIn(@Nullable RoundSummary summary) {
+  static Map<Integer, byte[]> notesIn(@Nullable ServerRoundParticipants summary) {
     Map<Integer, byte[]> notes = new TreeMap<>();
     if (summary != null) {
       summary.participants().forEach(each -> notes.putIfAbsent(each.rank(), each.note()));

@@ -1,6 +1,6 @@
 package io.gradwire.server.internal.client;
 
-import static io.gradwire.server.internal.wire.WireFields.readCount;
+import static io.gradwire.server.internal.wire.ServerWireFields.readCount;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 
@@ -10,12 +10,12 @@ import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.settings.HostPort;
-import io.gradwire.internal.wire.ChunkReader;
 import io.gradwire.internal.wire.ChunkedMessage;
+import io.gradwire.internal.wire.ChunkedMessageAssembler;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.ProtocolEnvironment;
 import io.gradwire.internal.wire.WireReader;
-import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.config.ServerTensorDescriptor;
 import io.gradwire.server.internal.wire.ClientRequest;
 import io.gradwire.server.internal.wire.PullSpec;
 import io.gradwire.server.internal.wire.ServerReply;
@@ -342,7 +342,7 @@ final class ServerLink {
 
   /** Listens to one connection, and reassembles each reply from its header and its chunks. */
   private final class ReplyListener implements Connection.Listener {
-    private final ChunkReader chunkReader = new ChunkReader();
+    private final ChunkedMessageAssembler chunkReader = new ChunkedMessageAssembler();
     private final PagedFrame answerBody = new PagedFrame();
     private @Nullable ServerReply header;
 
@@ -381,13 +381,13 @@ final class ServerLink {
     /** Reads a chunk, and returns whether it completes a reply. */
     private boolean read(ByteBuf chunk) {
       bytesReceived += Connection.FRAMING_BYTES + chunk.readableBytes();
-      if (ChunkReader.startsMessage(chunk)) {
+      if (ChunkedMessageAssembler.startsMessage(chunk)) {
         WireReader in = new WireReader(chunk);
         header = ServerReply.read(in);
         long size = readCount(in);
         if (header instanceof Attachment attachment && isWaiting() && receiver != null) {
           chunkReader.begin(size, receiver.beginBody(attachment.kind(), size));
-        } else if (header instanceof Answer && size <= TensorDescriptor.MAX_BYTES) {
+        } else if (header instanceof Answer && size <= ServerTensorDescriptor.MAX_BYTES) {
           answerBody.resize(size);
           chunkReader.begin(size, answerBody::write);
         } else {

@@ -125,7 +125,7 @@ public final class ServerCodecs {
    * Creates the codec for one range. It does not clip, because it sees only part of the gradient.
    */
   public static StatefulCodec open(
-      Compression compression, ShardRange range, KernelChoice kernels) {
+      Compression compression, ServerShardRange range, KernelChoice kernels) {
     return specOf(clipLimit(compression) > 0 ? compression.with("clip", "off") : compression)
         .codec(range.layout(), kernels);
   }

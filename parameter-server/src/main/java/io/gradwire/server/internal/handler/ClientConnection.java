@@ -2,16 +2,16 @@ package io.gradwire.server.internal.handler;
 
 import static java.util.Objects.requireNonNull;
 
-import io.gradwire.internal.wire.ChunkReader;
 import io.gradwire.internal.wire.ChunkedMessage;
+import io.gradwire.internal.wire.ChunkedMessageAssembler;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.ProtocolEnvironment;
 import io.gradwire.internal.wire.WireReader;
-import io.gradwire.server.internal.config.ShardRange;
+import io.gradwire.server.internal.config.ServerShardRange;
 import io.gradwire.server.internal.store.RequestBody;
 import io.gradwire.server.internal.store.RequestBodyPool;
 import io.gradwire.server.internal.wire.ClientRequest;
-import io.gradwire.server.internal.wire.MessageBodies;
+import io.gradwire.server.internal.wire.ServerMessageBodies;
 import io.gradwire.server.internal.wire.ServerReply.Answer;
 import io.gradwire.server.internal.wire.ServerReply.Status;
 import io.gradwire.transport.internal.CloseReason;
@@ -35,14 +35,14 @@ final class ClientConnection implements Connection.Listener {
   final long id;
   private final Connection connection;
   private final ProtocolEnvironment environment;
-  private final ServerProtocol server;
-  private final ChunkReader chunkReader = new ChunkReader();
+  private final ServerStateMachine server;
+  private final ChunkedMessageAssembler chunkReader = new ChunkedMessageAssembler();
 
   /** The request that opens the tensor, or null until it has arrived. */
   ClientRequest.@Nullable Open open;
 
   /** The opened tensor, or null until the open has succeeded. */
-  @Nullable TensorShard shard;
+  @Nullable ServerShardHandler shard;
 
   /** The serial of the last {@link ClientRequest.Confirm}. */
   long confirmedSerial;
@@ -54,7 +54,7 @@ final class ClientConnection implements Connection.Listener {
   private String lastNotice = "";
   private boolean disconnected;
 
-  ClientConnection(long id, Connection connection, ServerProtocol server) {
+  ClientConnection(long id, Connection connection, ServerStateMachine server) {
     this.id = id;
     this.connection = connection;
     this.server = server;
@@ -125,7 +125,7 @@ final class ClientConnection implements Connection.Listener {
   }
 
   private void read(ByteBuf bytes) {
-    if (ChunkReader.startsMessage(bytes)) {
+    if (ChunkedMessageAssembler.startsMessage(bytes)) {
       WireReader in = new WireReader(bytes);
       ClientRequest header = ClientRequest.read(in);
       if (header instanceof ClientRequest.Confirm confirm) {
@@ -204,7 +204,7 @@ final class ClientConnection implements Connection.Listener {
   }
 
   private void sendText(Status status, String detail) {
-    new ChunkedMessage(Answer.of(status)::write, MessageBodies.of(detail))
+    new ChunkedMessage(Answer.of(status)::write, ServerMessageBodies.of(detail))
         .sendNext(connection, environment);
     connection.flush();
   }
@@ -224,7 +224,7 @@ final class ClientConnection implements Connection.Listener {
   }
 
   /** Whether the body is empty or holds a range's values in fp32. If not, refuses the client. */
-  boolean checkValuesSize(ShardRange range) {
+  boolean checkValuesSize(ServerShardRange range) {
     boolean fits = body.size() == 0 || body.size() == range.bytes();
     if (!fits) {
       refuse(Status.PROTOCOL_ERROR, "got %d bytes for a range of %d", body.size(), range.bytes());

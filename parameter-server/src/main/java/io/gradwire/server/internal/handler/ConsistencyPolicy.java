@@ -4,19 +4,19 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.server.internal.state.ClientRecord;
 import io.gradwire.server.internal.state.ClientRecord.MemberStatus;
 import io.gradwire.server.internal.state.ClientTable;
-import io.gradwire.server.internal.state.ShardState;
-import io.gradwire.server.internal.state.ShardValues;
+import io.gradwire.server.internal.state.ServerShardState;
+import io.gradwire.server.internal.state.ServerShardValues;
 import io.gradwire.server.internal.wire.ClientRequest;
-import io.gradwire.server.internal.wire.MessageBodies;
-import io.gradwire.server.internal.wire.RoundSummary;
+import io.gradwire.server.internal.wire.ServerMessageBodies;
 import io.gradwire.server.internal.wire.ServerReply.Answer;
 import io.gradwire.server.internal.wire.ServerReply.AttachmentKind;
 import io.gradwire.server.internal.wire.ServerReply.SnapshotRequest;
 import io.gradwire.server.internal.wire.ServerReply.Status;
+import io.gradwire.server.internal.wire.ServerRoundParticipants;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collection;
@@ -25,8 +25,9 @@ import java.util.List;
 import java.util.stream.Collectors;
 
 /**
- * Decides when a {@link TensorShard} applies and answers its pushes and pulls. {@link SyncPolicy}
- * implements synchronous rounds, and {@link AsyncPolicy} implements {@code ssp} and {@code async}.
+ * Decides when a {@link ServerShardHandler} applies and answers its pushes and pulls. {@link
+ * ServerSyncPolicy} implements synchronous rounds, and {@link ServerAsyncPolicy} implements {@code
+ * ssp} and {@code async}.
  */
 abstract class ConsistencyPolicy {
   private static final int RANKS_SHOWN = 8;
@@ -35,11 +36,11 @@ abstract class ConsistencyPolicy {
   static final Comparator<ClientConnection> BY_RANK =
       Comparator.comparingInt(ClientConnection::rank).thenComparingLong(client -> client.id);
 
-  final TensorShard shard;
-  final ShardState shardState;
+  final ServerShardHandler shard;
+  final ServerShardState shardState;
   final ClientTable clientTable;
 
-  ConsistencyPolicy(TensorShard shard) {
+  ConsistencyPolicy(ServerShardHandler shard) {
     this.shard = shard;
     shardState = shard.state;
     clientTable = shardState.clientTable();
@@ -80,7 +81,7 @@ abstract class ConsistencyPolicy {
    * Answers a push that has been applied, either just now or before a crash or a broken connection.
    */
   void acknowledge(ClientConnection client, ClientRecord row, SnapshotRequest snapshotRequest) {
-    ShardValues values = shardState.values();
+    ServerShardValues values = shardState.values();
     ReplyStream reply =
         ReplyStream.of(
             new Answer(
@@ -132,7 +133,7 @@ abstract class ConsistencyPolicy {
         return false;
       }
       clientTable.setStatus(rowOf(other), MemberStatus.NON_MEMBER);
-      other.answer(new ReplyStream(Answer.of(Status.DROPPED), MessageBodies.of(mismatch)));
+      other.answer(new ReplyStream(Answer.of(Status.DROPPED), ServerMessageBodies.of(mismatch)));
     }
     return differing.isEmpty() && checkNotesFit(pushers);
   }
@@ -140,39 +141,40 @@ abstract class ConsistencyPolicy {
   private static boolean checkNotesFit(List<ClientConnection> pushers) {
     long noteBytes =
         pushers.stream().mapToLong(each -> pushOf(each).metadata().note().length).sum();
-    boolean fit = RoundSummary.fits(pushers.size(), noteBytes);
+    boolean fit = ServerRoundParticipants.fits(pushers.size(), noteBytes);
     if (!fit) {
       String limit = "takes %d bytes of notes in one round; use fewer workers";
-      pushers.forEach(each -> each.refuse(Status.LIMIT_REACHED, limit, RoundSummary.MAX_BYTES));
+      pushers.forEach(
+          each -> each.refuse(Status.LIMIT_REACHED, limit, ServerRoundParticipants.MAX_BYTES));
     }
     return fit;
   }
 
   /** Builds a round's summary. {@code usable} says whether the contributions could be applied. */
-  RoundSummary summarize(List<ClientConnection> pushers, boolean usable) {
+  ServerRoundParticipants summarize(List<ClientConnection> pushers, boolean usable) {
     boolean contributed =
         usable && pushers.stream().anyMatch(client -> pushOf(client).contribution().contributes());
-    List<RoundSummary.Participant> participants = new ArrayList<>();
+    List<ServerRoundParticipants.Participant> participants = new ArrayList<>();
     double total = 0;
     for (ClientConnection client : pushers) {
       ClientRequest.Push push = pushOf(client);
       ClientRecord row = rowOf(client);
-      RoundContribution.Status status =
+      RoundContributionMetadata.Status status =
           push.contribution().contributes() && !usable
-              ? RoundContribution.Status.NOT_FINITE
+              ? RoundContributionMetadata.Status.NOT_FINITE
               : push.contribution().status();
       total += usable ? push.contribution().weight() : 0;
       byte[] note = push.metadata().note();
       boolean repeatsFirstNote =
           contributed && !participants.isEmpty() && Arrays.equals(note, participants.get(0).note());
       participants.add(
-          new RoundSummary.Participant(
+          new ServerRoundParticipants.Participant(
               row.rank,
               status,
               row.newcomer && !row.initialMember,
               repeatsFirstNote ? new byte[0] : note));
     }
-    return new RoundSummary(participants, total);
+    return new ServerRoundParticipants(participants, total);
   }
 
   static void refuseCorrupt(ClientConnection client, CorruptAddendException e) {

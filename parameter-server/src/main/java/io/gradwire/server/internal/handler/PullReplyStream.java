@@ -1,10 +1,10 @@
 package io.gradwire.server.internal.handler;
 
 import io.gradwire.internal.wire.ChunkedMessage;
-import io.gradwire.server.internal.config.ShardRange;
+import io.gradwire.server.internal.config.ServerShardRange;
 import io.gradwire.server.internal.state.DeltaLog;
-import io.gradwire.server.internal.state.ShardState;
-import io.gradwire.server.internal.state.ShardValues;
+import io.gradwire.server.internal.state.ServerShardState;
+import io.gradwire.server.internal.state.ServerShardValues;
 import io.gradwire.server.internal.wire.PullSpec;
 import io.gradwire.server.internal.wire.ServerReply.Answer;
 import io.gradwire.server.internal.wire.ServerReply.Attachment;
@@ -22,9 +22,9 @@ import org.jspecify.annotations.Nullable;
  * remains a mixture of versions.
  */
 final class PullReplyStream extends ReplyStream {
-  private final ShardValues values;
+  private final ServerShardValues values;
   private final DeltaLog deltaLog;
-  private final ShardRange range;
+  private final ServerShardRange range;
   private final PullSpec pullSpec;
   private boolean planned;
   private boolean sendsAllValues;
@@ -34,7 +34,7 @@ final class PullReplyStream extends ReplyStream {
   private long sentVersion;
   private long targetVersion;
 
-  PullReplyStream(Answer answer, ShardState shardState, PullSpec pullSpec) {
+  PullReplyStream(Answer answer, ServerShardState shardState, PullSpec pullSpec) {
     super(answer);
     values = shardState.values();
     deltaLog = values.deltaLog();

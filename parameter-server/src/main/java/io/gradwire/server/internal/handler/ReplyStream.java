@@ -3,9 +3,9 @@ package io.gradwire.server.internal.handler;
 import io.gradwire.compress.Frame;
 import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.internal.wire.ProtocolEnvironment;
-import io.gradwire.server.internal.state.ShardState;
-import io.gradwire.server.internal.wire.MessageBodies;
+import io.gradwire.server.internal.state.ServerShardState;
 import io.gradwire.server.internal.wire.PullSpec;
+import io.gradwire.server.internal.wire.ServerMessageBodies;
 import io.gradwire.server.internal.wire.ServerReply.Answer;
 import io.gradwire.server.internal.wire.ServerReply.Attachment;
 import io.gradwire.server.internal.wire.ServerReply.AttachmentKind;
@@ -31,7 +31,7 @@ class ReplyStream {
   private boolean answering;
 
   ReplyStream(Answer answer) {
-    this(answer, MessageBodies.NONE);
+    this(answer, ServerMessageBodies.NONE);
   }
 
   ReplyStream(Answer answer, Frame answerBody) {
@@ -40,7 +40,7 @@ class ReplyStream {
   }
 
   /** Creates a reply with the tensor data that the client asked for. */
-  static ReplyStream of(Answer answer, ShardState shardState, PullSpec pullSpec) {
+  static ReplyStream of(Answer answer, ServerShardState shardState, PullSpec pullSpec) {
     if (pullSpec.kind() == PullSpec.Kind.NOTHING) {
       return new ReplyStream(answer);
     }
@@ -51,7 +51,7 @@ class ReplyStream {
 
   /** Adds an attachment, which is sent before the tensor data. */
   final ReplyStream withAttachment(AttachmentKind kind, long version, byte[] bytes) {
-    return withAttachment(kind, version, MessageBodies.of(bytes));
+    return withAttachment(kind, version, ServerMessageBodies.of(bytes));
   }
 
   final ReplyStream withAttachment(AttachmentKind kind, long version, Frame body) {

@@ -2,8 +2,8 @@ package io.gradwire.server.internal.handler;
 
 import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.server.internal.state.DeltaLog;
-import io.gradwire.server.internal.wire.MessageBodies;
 import io.gradwire.server.internal.wire.PullSpec;
+import io.gradwire.server.internal.wire.ServerMessageBodies;
 import io.gradwire.server.internal.wire.ServerReply;
 import org.jspecify.annotations.Nullable;
 
@@ -40,7 +40,7 @@ final class RoundReplayStream extends ReplyStream {
       } else if (sendsAllRounds && !summarySent) {
         summarySent = true;
         return attachment(
-            ServerReply.AttachmentKind.SUMMARY, version, MessageBodies.of(entry.summary()));
+            ServerReply.AttachmentKind.SUMMARY, version, ServerMessageBodies.of(entry.summary()));
       } else {
         summarySent = false;
         sentVersion = version;

@@ -1,12 +1,13 @@
 package io.gradwire.server.internal.handler;
 
-import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.config.ServerTensorDescriptor;
 import io.gradwire.server.internal.state.ClientTable;
 
 /**
- * The limits and the timeout that a {@link ServerProtocol} enforces.
+ * The limits and the timeout that a {@link ServerStateMachine} enforces.
  *
- * @param bytes the memory for all tensors, as counted by {@link TensorDescriptor#memoryFootprint}
+ * @param bytes the memory for all tensors, as counted by {@link
+ *     ServerTensorDescriptor#memoryFootprint}
  * @param clients the connected clients, each counted once for each tensor that it has open
  * @param rows see {@link ClientTable#MAX_ROWS}
  */

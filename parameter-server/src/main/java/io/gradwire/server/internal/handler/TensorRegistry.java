@@ -5,11 +5,11 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.ProtocolEnvironment;
-import io.gradwire.server.internal.config.TensorDescriptor;
-import io.gradwire.server.internal.state.ShardIdentity;
-import io.gradwire.server.internal.state.ShardState;
+import io.gradwire.server.internal.config.ServerTensorDescriptor;
+import io.gradwire.server.internal.state.ServerShardIdentity;
+import io.gradwire.server.internal.state.ServerShardState;
+import io.gradwire.server.internal.store.ServerShardJournal;
 import io.gradwire.server.internal.store.ServerStorage;
-import io.gradwire.server.internal.store.ShardJournal;
 import io.gradwire.server.internal.wire.ClientRequest;
 import io.gradwire.server.internal.wire.ServerReply.Answer;
 import io.gradwire.server.internal.wire.ServerReply.SnapshotRequest;
@@ -29,7 +29,7 @@ import org.slf4j.LoggerFactory;
 
 /**
  * Holds a server's tensors by name, and opens, creates and deletes them within the server's limits.
- * {@link ServerProtocol} sends it the requests of clients that have not opened a tensor yet.
+ * {@link ServerStateMachine} sends it the requests of clients that have not opened a tensor yet.
  */
 final class TensorRegistry {
   private static final Logger LOG = LoggerFactory.getLogger(TensorRegistry.class);
@@ -40,10 +40,10 @@ final class TensorRegistry {
   private final ProtocolEnvironment environment;
   private final ServerLimits limits;
   private final KernelChoice kernels;
-  private final Map<String, TensorShard> shards = new LinkedHashMap<>();
+  private final Map<String, ServerShardHandler> shards = new LinkedHashMap<>();
 
   /** The tensors being created, each by the one client that was asked for its initial values. */
-  private final Map<ClientConnection, ShardIdentity> creations = new HashMap<>();
+  private final Map<ClientConnection, ServerShardIdentity> creations = new HashMap<>();
 
   private final Set<ClientConnection> waiting = new LinkedHashSet<>();
 
@@ -66,13 +66,14 @@ final class TensorRegistry {
     }
   }
 
-  private void recover(ShardJournal journal) {
-    ShardState state = ShardState.recover(journal, kernels, limits.rows(), this::admitRecovered);
-    shards.put(state.identity().name(), new TensorShard(state, environment, limits));
+  private void recover(ServerShardJournal journal) {
+    ServerShardState state =
+        ServerShardState.recover(journal, kernels, limits.rows(), this::admitRecovered);
+    shards.put(state.identity().name(), new ServerShardHandler(state, environment, limits));
     LOG.info("Recovered \"{}\" at version {}", state.identity().name(), state.values().version());
   }
 
-  private void admitRecovered(ShardIdentity identity) {
+  private void admitRecovered(ServerShardIdentity identity) {
     String violation = limitViolation(identity);
     if (violation != null) {
       throw new IllegalStateException(
@@ -80,12 +81,12 @@ final class TensorRegistry {
     }
   }
 
-  private static long footprint(ShardIdentity identity) {
+  private static long footprint(ServerShardIdentity identity) {
     return identity.descriptor().memoryFootprint(identity.range());
   }
 
   /** Returns the reason why one more tensor does not fit within the limits, or null if it does. */
-  private @Nullable String limitViolation(ShardIdentity identity) {
+  private @Nullable String limitViolation(ServerShardIdentity identity) {
     if (shards.size() + creations.size() >= limits.tensors()) {
       return String.format(
           Locale.ROOT,
@@ -108,16 +109,16 @@ final class TensorRegistry {
             limits.bytes());
   }
 
-  Collection<TensorShard> shards() {
+  Collection<ServerShardHandler> shards() {
     return shards.values();
   }
 
   long maxBodyBytes(ClientConnection client, ClientRequest request) {
-    ShardIdentity creation = creations.get(client);
+    ServerShardIdentity creation = creations.get(client);
     if (creation != null && request instanceof ClientRequest.Assign) {
       return creation.assignedBytes();
     } else if (client.open == null && request instanceof ClientRequest.Open) {
-      return TensorDescriptor.MAX_BYTES;
+      return ServerTensorDescriptor.MAX_BYTES;
     } else if (client.open == null && request instanceof ClientRequest.Delete) {
       return 0;
     }
@@ -167,7 +168,7 @@ final class TensorRegistry {
   }
 
   private void open(ClientConnection client, ClientRequest.Open open) {
-    TensorShard shard = shards.get(open.name());
+    ServerShardHandler shard = shards.get(open.name());
     boolean creates = open.creates() && client.body().size() > 0;
     if (shard != null) {
       openExisting(client, open, shard);
@@ -188,10 +189,10 @@ final class TensorRegistry {
   }
 
   private void requestInitialValues(ClientConnection client, ClientRequest.Open open) {
-    TensorDescriptor descriptor = TensorDescriptor.decode(client.body().toByteArray());
+    ServerTensorDescriptor descriptor = ServerTensorDescriptor.decode(client.body().toByteArray());
     long tensorId = open.tensorId() == 0 ? environment.newIncarnation() | 1 : open.tensorId();
-    ShardIdentity identity =
-        new ShardIdentity(open.name(), open.index(), open.count(), tensorId, descriptor);
+    ServerShardIdentity identity =
+        new ServerShardIdentity(open.name(), open.index(), open.count(), tensorId, descriptor);
     String violation = limitViolation(identity);
     if (violation == null) {
       creations.put(client, identity);
@@ -202,15 +203,15 @@ final class TensorRegistry {
   }
 
   private void create(ClientConnection client, ClientRequest.Assign assign) {
-    ShardIdentity identity = requireNonNull(creations.remove(client));
+    ServerShardIdentity identity = requireNonNull(creations.remove(client));
     if (!client.checkValuesSize(identity.range())) {
       return;
     }
-    ShardJournal journal = storage == null ? null : storage.create(identity.name());
-    TensorShard shard;
+    ServerShardJournal journal = storage == null ? null : storage.create(identity.name());
+    ServerShardHandler shard;
     try {
-      ShardState state = new ShardState(identity, journal, kernels, limits.rows());
-      shard = new TensorShard(state, environment, limits);
+      ServerShardState state = new ServerShardState(identity, journal, kernels, limits.rows());
+      shard = new ServerShardHandler(state, environment, limits);
     } catch (IllegalArgumentException e) {
       refuseDescriptor(client, e);
       return;
@@ -226,8 +227,9 @@ final class TensorRegistry {
     shard.attachClient(client, false);
   }
 
-  private void openExisting(ClientConnection client, ClientRequest.Open open, TensorShard shard) {
-    ShardIdentity identity = shard.identity;
+  private void openExisting(
+      ClientConnection client, ClientRequest.Open open, ServerShardHandler shard) {
+    ServerShardIdentity identity = shard.identity;
     long version = shard.state.values().version();
     if (open.index() != identity.index() || open.count() != identity.count()) {
       client.refuse(
@@ -261,7 +263,7 @@ final class TensorRegistry {
     } else if (client.body().size() == 0) {
       shard.attachClient(client, open.tensorId() == 0);
     } else {
-      TensorDescriptor requested = TensorDescriptor.decode(client.body().toByteArray());
+      ServerTensorDescriptor requested = ServerTensorDescriptor.decode(client.body().toByteArray());
       Optional<String> difference = identity.descriptor().differenceFrom(requested);
       if (difference.isPresent()) {
         client.refuse(
@@ -278,7 +280,7 @@ final class TensorRegistry {
    * Whether a client with another key already uses this rank. This is checked only for a replica's
    * tensor, the only kind with extra settings. Other clients need no ranks, and may share one.
    */
-  private static boolean isRankTaken(ClientConnection client, TensorShard shard) {
+  private static boolean isRankTaken(ClientConnection client, ServerShardHandler shard) {
     return !shard.identity.descriptor().extraSettings().isEmpty()
         && shard.clients().stream()
             .anyMatch(other -> other.rank() == client.rank() && !other.key().equals(client.key()));
@@ -286,7 +288,7 @@ final class TensorRegistry {
 
   /** Deletes the named tensor if its ID matches. Returns the ID that the name had, or 0. */
   private long delete(ClientRequest.Delete request) {
-    TensorShard shard = shards.get(request.name());
+    ServerShardHandler shard = shards.get(request.name());
     if (shard != null && shard.identity.tensorId() == request.tensorId()) {
       shards.remove(request.name());
       for (ClientConnection client : shard.clients()) {
@@ -299,12 +301,12 @@ final class TensorRegistry {
     return shard == null ? 0 : shard.identity.tensorId();
   }
 
-  boolean contains(TensorShard shard) {
+  boolean contains(ServerShardHandler shard) {
     return shard.equals(shards.get(shard.identity.name()));
   }
 
   void close() {
-    shards.values().forEach(TensorShard::close);
+    shards.values().forEach(ServerShardHandler::close);
     shards.clear();
   }
 }

@@ -4,9 +4,9 @@ import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.server.ParameterServer;
 import io.gradwire.server.internal.handler.ServerLimits;
-import io.gradwire.server.internal.handler.ServerProtocol;
-import io.gradwire.server.internal.store.FolderStorage;
+import io.gradwire.server.internal.handler.ServerStateMachine;
 import io.gradwire.server.internal.store.RequestBodyPool;
+import io.gradwire.server.internal.store.ServerFolderStorage;
 import io.gradwire.server.internal.store.ServerStorage;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.ErrorText;
@@ -24,7 +24,7 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * The implementation of {@link ParameterServer}. It connects a {@link ServerProtocol} to a
+ * The implementation of {@link ParameterServer}. It connects a {@link ServerStateMachine} to a
  * listening transport, the disk and a protocol thread.
  */
 public final class DefaultParameterServer implements ParameterServer {
@@ -43,7 +43,7 @@ public final class DefaultParameterServer implements ParameterServer {
   private static final int LARGE_WINDOW_CLIENTS = 16;
 
   private final Transport transport;
-  private final ServerEnvironment environment;
+  private final ServerProtocolEnvironment environment;
   private final CompletableFuture<Void> stopped = new CompletableFuture<>();
   private final int port;
 
@@ -57,14 +57,14 @@ public final class DefaultParameterServer implements ParameterServer {
     InetSocketAddress address = resolve(bind);
     transport =
         new NettyTransport(settings.transport().withPeers(WINDOW_PEER_COUNT), channelProvider);
-    environment = new ServerEnvironment(transport);
+    environment = new ServerProtocolEnvironment(transport);
     ServerStorage storage = null;
-    ServerProtocol protocol = null;
+    ServerStateMachine protocol = null;
     try {
-      storage = state == null ? null : new FolderStorage(state);
+      storage = state == null ? null : new ServerFolderStorage(state);
       Path spillFolder = state == null ? Path.of(System.getProperty("java.io.tmpdir")) : state;
       protocol =
-          new ServerProtocol(
+          new ServerStateMachine(
               environment,
               limits,
               storage,
@@ -125,10 +125,10 @@ public final class DefaultParameterServer implements ParameterServer {
   }
 
   private final class ServerHandler implements ProtocolThread.Handler {
-    private final ServerProtocol protocol;
+    private final ServerStateMachine protocol;
     private final @Nullable ServerStorage storage;
 
-    ServerHandler(ServerProtocol protocol, @Nullable ServerStorage storage) {
+    ServerHandler(ServerStateMachine protocol, @Nullable ServerStorage storage) {
       this.protocol = protocol;
       this.storage = storage;
     }

@@ -12,12 +12,12 @@ import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.server.ServerClient;
 import io.gradwire.server.ServerTensor;
 import io.gradwire.server.TensorOptions;
-import io.gradwire.server.internal.client.OpenOptions;
 import io.gradwire.server.internal.client.ServerClientConfig;
-import io.gradwire.server.internal.client.TensorSession;
+import io.gradwire.server.internal.client.ServerTensorOpenArguments;
+import io.gradwire.server.internal.client.ServerTensorSession;
 import io.gradwire.server.internal.config.ConsistencyMode;
-import io.gradwire.server.internal.config.ShardRange;
-import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.config.ServerShardRange;
+import io.gradwire.server.internal.config.ServerTensorDescriptor;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.Transport;
@@ -42,7 +42,7 @@ public final class DefaultServerClient implements ServerClient {
 
   private final ServerClientConfig config;
   private final Transport transport;
-  private final ServerEnvironment environment;
+  private final ServerProtocolEnvironment environment;
   private final Set<RemoteTensor> tensors = ConcurrentHashMap.newKeySet();
   private final Runnable stop = this::close;
   private volatile @Nullable Throwable failure;
@@ -57,7 +57,7 @@ public final class DefaultServerClient implements ServerClient {
     this.config = config;
     this.worker = worker;
     transport = transportFactory.apply(stop);
-    environment = new ServerEnvironment(transport);
+    environment = new ServerProtocolEnvironment(transport);
     environment.start("gradwire-client", new ClientHandler());
   }
 
@@ -119,14 +119,15 @@ public final class DefaultServerClient implements ServerClient {
   }
 
   private RemoteTensor newTensor(String name) {
-    TensorDescriptor.requireName(name);
-    TensorSession session = new TensorSession(name, config, environment, System::nanoTime);
+    ServerTensorDescriptor.requireName(name);
+    ServerTensorSession session =
+        new ServerTensorSession(name, config, environment, System::nanoTime);
     RemoteTensor tensor = new RemoteTensor(this, session, name);
     tensors.add(tensor);
     return tensor;
   }
 
-  public RemoteTensor open(String name, OpenOptions options) {
+  public RemoteTensor open(String name, ServerTensorOpenArguments options) {
     RemoteTensor tensor = newTensor(name);
     try {
       tensor.open(options);
@@ -139,8 +140,8 @@ public final class DefaultServerClient implements ServerClient {
 
   private RemoteTensor create(
       String name, Layout layout, @Nullable Tensor values, TensorOptions options) {
-    TensorDescriptor descriptor =
-        new TensorDescriptor(
+    ServerTensorDescriptor descriptor =
+        new ServerTensorDescriptor(
             layout,
             options.pushes(),
             options.pulls(),
@@ -158,13 +159,15 @@ public final class DefaultServerClient implements ServerClient {
       requireFinite(name, layout, values);
     }
     return open(
-        name, new OpenOptions(descriptor, values, 0, 0, options.workers(), options.workers()));
+        name,
+        new ServerTensorOpenArguments(
+            descriptor, values, 0, 0, options.workers(), options.workers()));
   }
 
   private void requireFinite(String name, Layout layout, Tensor values) {
     try (Kernels kernels = config.kernels().open()) {
       kernels.useDeviceOf(values);
-      if (!(kernels.maxMagnitude(ShardRange.of(layout, 0, 1).nonFrozen().view(values))
+      if (!(kernels.maxMagnitude(ServerShardRange.of(layout, 0, 1).nonFrozen().view(values))
           <= UpdateRuleSpec.MAX_VALUE)) {
         throw new NonFiniteException(
             "the initial values of \""
@@ -187,13 +190,13 @@ public final class DefaultServerClient implements ServerClient {
 
   @Override
   public ServerTensor open(String name) {
-    return open(name, OpenOptions.EXISTING);
+    return open(name, ServerTensorOpenArguments.EXISTING);
   }
 
   @Override
   public void delete(String name) {
     try (RemoteTensor tensor = newTensor(name)) {
-      tensor.call("delete", TensorSession::delete);
+      tensor.call("delete", ServerTensorSession::delete);
     }
   }
 

@@ -13,7 +13,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.call.NonFiniteCounter;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.internal.group.CallQueue;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.internal.telemetry.CallEvent;
@@ -21,11 +21,11 @@ import io.gradwire.internal.telemetry.CallStats;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.server.Receipt;
 import io.gradwire.server.ServerTensor;
-import io.gradwire.server.internal.client.OpenOptions;
 import io.gradwire.server.internal.client.PushArguments;
 import io.gradwire.server.internal.client.PushOutcome;
-import io.gradwire.server.internal.client.TensorSession;
-import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.client.ServerTensorOpenArguments;
+import io.gradwire.server.internal.client.ServerTensorSession;
+import io.gradwire.server.internal.config.ServerTensorDescriptor;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.server.internal.wire.PushMetadata;
 import java.time.Duration;
@@ -48,7 +48,7 @@ public final class RemoteTensor implements ServerTensor {
   private static final Duration STOP_TIMEOUT = Duration.ofSeconds(5);
 
   /** Used only on the protocol thread. */
-  final TensorSession session;
+  final ServerTensorSession session;
 
   private final DefaultServerClient client;
   private final @Nullable WorkerContext worker;
@@ -56,12 +56,12 @@ public final class RemoteTensor implements ServerTensor {
   private final Runnable reportResidual;
   private final CallQueue asyncCalls = new CallQueue();
   private final ReentrantLock callLock = new ReentrantLock(true);
-  private volatile @Nullable TensorDescriptor descriptor;
+  private volatile @Nullable ServerTensorDescriptor descriptor;
   private volatile float rate;
   private volatile boolean closed;
   private final AtomicInteger nonFiniteStreak = new AtomicInteger();
 
-  RemoteTensor(DefaultServerClient client, TensorSession session, String name) {
+  RemoteTensor(DefaultServerClient client, ServerTensorSession session, String name) {
     this.client = client;
     this.session = session;
     this.name = name;
@@ -70,7 +70,7 @@ public final class RemoteTensor implements ServerTensor {
     reportResidual = worker == null ? () -> {} : worker.telemetry().residualReporter(name, squares);
   }
 
-  void open(OpenOptions options) {
+  void open(ServerTensorOpenArguments options) {
     call(options.descriptor() == null ? "open" : "init", unused -> session.open(options));
     descriptor = session.descriptor();
     rate = (float) session.descriptor().rule().rate();
@@ -85,7 +85,7 @@ public final class RemoteTensor implements ServerTensor {
    * Every call has a deadline, so the wait for the earlier ones ends too. If the future that {@code
    * work} returns fails, all later calls fail.
    */
-  public <T> T call(String verb, Function<TensorSession, CompletableFuture<T>> work) {
+  public <T> T call(String verb, Function<ServerTensorSession, CompletableFuture<T>> work) {
     boolean posted = false;
     try {
       asyncCalls.awaitEarlier();
@@ -110,7 +110,7 @@ public final class RemoteTensor implements ServerTensor {
   }
 
   @SuppressWarnings("FutureReturnValueIgnored") // The inner future is awaited too.
-  private <T> T run(String verb, Function<TensorSession, CompletableFuture<T>> work)
+  private <T> T run(String verb, Function<ServerTensorSession, CompletableFuture<T>> work)
       throws InterruptedException {
     CompletableFuture<CompletableFuture<T>> started =
         client.submit(
@@ -150,7 +150,7 @@ public final class RemoteTensor implements ServerTensor {
   }
 
   /** Like {@link #call}, for work on the session that does not wait for a server. */
-  public <T> T callLocal(String verb, Function<TensorSession, T> work) {
+  public <T> T callLocal(String verb, Function<ServerTensorSession, T> work) {
     return call(verb, unused -> completedFuture(work.apply(session)));
   }
 
@@ -207,7 +207,7 @@ public final class RemoteTensor implements ServerTensor {
 
   private PushArguments checkedArguments(Tensor update, double weight, @Nullable Tensor out) {
     PartView.requireLength(layout(), update);
-    RoundContribution.requireWeight(weight);
+    RoundContributionMetadata.requireWeight(weight);
     if (out != null) {
       requireTarget(out);
     }

@@ -1,7 +1,7 @@
 package io.gradwire.server.internal.state;
 
 import io.gradwire.internal.wire.WireReader;
-import io.gradwire.server.internal.wire.WireFields;
+import io.gradwire.server.internal.wire.ServerWireFields;
 import io.netty.buffer.ByteBuf;
 
 /**
@@ -64,7 +64,7 @@ public final class ClientRecord {
   }
 
   void write(ByteBuf out) {
-    WireFields.writeEnum(out.writeLongLE(id).writeIntLE(rank), status)
+    ServerWireFields.writeEnum(out.writeLongLE(id).writeIntLE(rank), status)
         .writeBoolean(initialMember)
         .writeBoolean(newcomer);
     out.writeLongLE(clock)

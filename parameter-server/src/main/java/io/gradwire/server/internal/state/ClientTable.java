@@ -4,7 +4,7 @@ import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.wire.WireReader;
 import io.gradwire.server.internal.wire.PullSpec;
-import io.gradwire.server.internal.wire.WireFields;
+import io.gradwire.server.internal.wire.ServerWireFields;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Collections;
@@ -127,8 +127,8 @@ public final class ClientTable {
   void save(CheckpointWriter out, boolean all) {
     List<Long> removedIds = all ? List.of() : removed;
     out.put(FORGOTTEN, newestEvictedVersion)
-        .put(REMOVED, WireFields.encodeList(removedIds, (id, bytes) -> bytes.writeLongLE(id)))
-        .put(ROWS, WireFields.encodeList(all ? rows.values() : changed, ClientRecord::write));
+        .put(REMOVED, ServerWireFields.encodeList(removedIds, (id, bytes) -> bytes.writeLongLE(id)))
+        .put(ROWS, ServerWireFields.encodeList(all ? rows.values() : changed, ClientRecord::write));
   }
 
   void clearChanges() {
@@ -138,11 +138,11 @@ public final class ClientTable {
 
   void load(CheckpointEntryReader in) {
     newestEvictedVersion = in.number(FORGOTTEN);
-    WireFields.decodeList(in.bytes(REMOVED), WireReader::readLong).stream()
+    ServerWireFields.decodeList(in.bytes(REMOVED), WireReader::readLong).stream()
         .map(rows::get)
         .filter(Objects::nonNull)
         .forEach(this::remove);
-    WireFields.decodeList(in.bytes(ROWS), ClientRecord::read).forEach(this::insert);
+    ServerWireFields.decodeList(in.bytes(ROWS), ClientRecord::read).forEach(this::insert);
     clearChanges();
   }
 }

@@ -6,8 +6,8 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.server.internal.store.CheckpointFrames;
 import io.gradwire.server.internal.store.RequestBodyPool;
+import io.gradwire.server.internal.store.ServerFrameSerializer;
 import java.util.HashMap;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
@@ -113,7 +113,7 @@ public final class DeltaLog {
       Entry entry = requireNonNull(entries.get(newest - age));
       out.put(SUMMARY + age, entry.summary);
       if (entry.frame != null) {
-        CheckpointFrames.put(out, FRAME + age, entry.frame);
+        ServerFrameSerializer.put(out, FRAME + age, entry.frame);
       }
     }
   }
@@ -126,7 +126,7 @@ public final class DeltaLog {
     restartAt(version - count);
     for (int age = count - 1; age >= 0; age--) {
       add(
-          in.has(FRAME + age) ? CheckpointFrames.read(in, FRAME + age) : null,
+          in.has(FRAME + age) ? ServerFrameSerializer.read(in, FRAME + age) : null,
           in.bytes(SUMMARY + age));
     }
   }

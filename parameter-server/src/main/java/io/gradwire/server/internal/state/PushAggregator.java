@@ -13,21 +13,21 @@ import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.server.internal.config.ServerCodecs;
-import io.gradwire.server.internal.config.ShardRange;
-import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.config.ServerShardRange;
+import io.gradwire.server.internal.config.ServerTensorDescriptor;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
-import io.gradwire.server.internal.store.CheckpointFrames;
 import io.gradwire.server.internal.store.RequestBody;
-import io.gradwire.server.internal.wire.WireFields;
+import io.gradwire.server.internal.store.ServerFrameSerializer;
+import io.gradwire.server.internal.wire.ServerWireFields;
 import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Decodes pushes and sums them in the order given, for a {@link ShardState}. Its memory does not
- * grow with the number of pushes.
+ * Decodes pushes and sums them in the order given, for a {@link ServerShardState}. Its memory does
+ * not grow with the number of pushes.
  */
 public final class PushAggregator {
   /** Frames up to this total size are summed in one pass, even if the range is smaller. */
@@ -40,18 +40,21 @@ public final class PushAggregator {
   private static final String MEAN = "update/mean";
   private static final String FRAME = "update/frame/";
 
-  private final TensorDescriptor descriptor;
-  private final ShardRange range;
+  private final ServerTensorDescriptor descriptor;
+  private final ServerShardRange range;
   private final Kernels kernels;
   private final StatefulCodec codec;
   private final Tensor mean;
   private final PagedFrame loaded = new PagedFrame();
   private @Nullable Tensor addend;
-  private List<RoundContribution> contributions = List.of();
+  private List<RoundContributionMetadata> contributions = List.of();
   private List<RequestBody> frames = List.of();
 
   PushAggregator(
-      TensorDescriptor descriptor, ShardRange range, Kernels kernels, KernelChoice kernelChoice) {
+      ServerTensorDescriptor descriptor,
+      ServerShardRange range,
+      Kernels kernels,
+      KernelChoice kernelChoice) {
     this.descriptor = descriptor;
     this.range = range;
     this.kernels = kernels;
@@ -75,14 +78,14 @@ public final class PushAggregator {
    * @return whether the result is finite and small enough to apply
    * @throws CorruptAddendException if a frame is corrupt; it gives the frame's index
    */
-  public boolean combine(List<RoundContribution> pushed, List<RequestBody> pushedFrames) {
+  public boolean combine(List<RoundContributionMetadata> pushed, List<RequestBody> pushedFrames) {
     contributions = pushed;
     frames = pushedFrames;
     boolean isSum = descriptor.rule().kind() == UpdateRuleSpec.Kind.SUM;
     SumCoefficients coefficients =
         isSum
             ? SumCoefficients.sum(frames.size(), 1)
-            : RoundContribution.coefficients(contributions);
+            : RoundContributionMetadata.coefficients(contributions);
     if (frames.size() == 1) {
       codec.decodeAndSum(List.of(frames.get(0).load(() -> loaded)), coefficients, mean);
     } else if (frameBytes()
@@ -126,9 +129,11 @@ public final class PushAggregator {
       out.put(MEAN, mean);
       return;
     }
-    out.put(CONTRIBUTIONS, WireFields.encodeList(contributions, RoundContribution::write));
+    out.put(
+        CONTRIBUTIONS,
+        ServerWireFields.encodeList(contributions, RoundContributionMetadata::write));
     for (int i = 0; i < frames.size(); i++) {
-      CheckpointFrames.put(out, FRAME + i, frames.get(i));
+      ServerFrameSerializer.put(out, FRAME + i, frames.get(i));
     }
   }
 
@@ -137,12 +142,13 @@ public final class PushAggregator {
       in.read(MEAN, mean);
       return;
     }
-    List<RoundContribution> logged =
-        WireFields.decodeList(in.bytes(CONTRIBUTIONS), RoundContribution::read);
+    List<RoundContributionMetadata> logged =
+        ServerWireFields.decodeList(in.bytes(CONTRIBUTIONS), RoundContributionMetadata::read);
     List<RequestBody> loggedFrames = new ArrayList<>();
-    long count = logged.stream().filter(RoundContribution::contributes).count();
+    long count = logged.stream().filter(RoundContributionMetadata::contributes).count();
     for (int i = 0; i < count; i++) {
-      loggedFrames.add(new RequestBody.InMemory(CheckpointFrames.read(in, FRAME + i), () -> {}));
+      loggedFrames.add(
+          new RequestBody.InMemory(ServerFrameSerializer.read(in, FRAME + i), () -> {}));
     }
     combine(logged, loggedFrames);
   }

@@ -6,7 +6,7 @@ import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import io.gradwire.server.internal.config.ShardRange;
+import io.gradwire.server.internal.config.ServerShardRange;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
 import java.util.List;
 
@@ -30,12 +30,12 @@ final class ServerOptimizer {
   private static final String STEPS = "optimizer/steps";
 
   private final UpdateRuleSpec rule;
-  private final ShardRange range;
+  private final ServerShardRange range;
   private final Kernels kernels;
   private final List<Tensor> state;
   private long steps;
 
-  ServerOptimizer(UpdateRuleSpec rule, ShardRange range, Kernels kernels) {
+  ServerOptimizer(UpdateRuleSpec rule, ServerShardRange range, Kernels kernels) {
     this.rule = rule;
     this.range = range;
     this.kernels = kernels;

@@ -15,9 +15,9 @@ import java.util.Locale;
 import java.util.function.Consumer;
 
 /**
- * A {@link ShardJournal} made of three files: a snapshot, a write-ahead log, and the serial of the
- * last record that may have been acknowledged to a client. A crash between writing the snapshot and
- * clearing the log leaves records that the snapshot already includes.
+ * A {@link ServerShardJournal} made of three files: a snapshot, a write-ahead log, and the serial
+ * of the last record that may have been acknowledged to a client. A crash between writing the
+ * snapshot and clearing the log leaves records that the snapshot already includes.
  *
  * <p>The third file tells a log that has lost synced records from one that a crash cut short. It is
  * overwritten after each sync of the log, and is not synced itself. So after a power cut it may be
@@ -28,7 +28,7 @@ import java.util.function.Consumer;
  * </pre>
  */
 @SuppressWarnings("ByteBufferBackingArray") // The buffers are allocated here, on the heap.
-final class FileJournal implements ShardJournal {
+final class FileJournal implements ServerShardJournal {
   /** A log shorter than this replays quickly, and its size does not call for a snapshot. */
   private static final long MIN_BYTES_FOR_SNAPSHOT = 1 << 20;
 

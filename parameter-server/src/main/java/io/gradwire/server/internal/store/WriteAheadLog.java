@@ -158,7 +158,7 @@ final class WriteAheadLog {
   private @Nullable CheckpointEntryReader parseRecord(PagedFrame bytes) {
     try {
       return CheckpointEntryReader.of(
-          bytes, ShardJournal.RECORD, logFile.path + " at byte " + size);
+          bytes, ServerShardJournal.RECORD, logFile.path + " at byte " + size);
     } catch (CheckpointException e) {
       return null;
     }

@@ -1,7 +1,7 @@
 package io.gradwire.server.internal.training;
 
 import io.gradwire.MismatchException;
-import io.gradwire.internal.call.SaveVote;
+import io.gradwire.internal.call.CheckpointWrittenVote;
 import io.gradwire.server.internal.client.PushOutcome;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
@@ -16,7 +16,7 @@ import java.util.TreeMap;
  * u8 kind, plus 128 if the worker has saved | u8 length of the position | position | payload
  * </pre>
  *
- * @param hasSaved see {@link SaveVote#castVote}
+ * @param hasSaved see {@link CheckpointWrittenVote#castVote}
  */
 @SuppressWarnings("ArrayRecordComponent") // Never compared or changed.
 record ReplicaPushNote(Kind kind, boolean hasSaved, byte[] position, byte[] payload) {

@@ -10,12 +10,12 @@ import io.gradwire.internal.snapshot.SnapshotWriter;
 import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.SpooledFrame;
 import io.gradwire.server.internal.client.PushOutcome;
-import io.gradwire.server.internal.client.TensorSession;
+import io.gradwire.server.internal.client.ServerTensorSession;
 import io.gradwire.server.internal.runtime.RemoteTensor;
 import io.gradwire.server.internal.wire.PullSpec;
 import io.gradwire.server.internal.wire.ServerReply;
 import io.gradwire.training.internal.modelstate.ModelState;
-import io.gradwire.training.internal.synchronous.SyncReplicaState;
+import io.gradwire.training.internal.synchronous.SynchronousJoinerState;
 import java.io.UncheckedIOException;
 import java.time.Duration;
 import java.util.Arrays;
@@ -69,7 +69,7 @@ final class ServerJoinProtocol {
     pausesRounds = dense;
   }
 
-  private final class StateWithSteps extends SyncReplicaState {
+  private final class StateWithSteps extends SynchronousJoinerState {
     StateWithSteps() {
       super(model);
     }
@@ -122,7 +122,7 @@ final class ServerJoinProtocol {
       return;
     }
     long label = version;
-    Function<TensorSession, CompletableFuture<Boolean>> put =
+    Function<ServerTensorSession, CompletableFuture<Boolean>> put =
         session -> session.putBlob(label, true, bytes).thenApply(unused -> true);
     if (request == ServerReply.SnapshotRequest.BEFORE_NEXT_PUSH) {
       try {
@@ -152,7 +152,7 @@ final class ServerJoinProtocol {
   boolean fetchSnapshot() {
     while (true) {
       tensor.call("join", session -> session.unregister());
-      TensorSession.Blob snapshot =
+      ServerTensorSession.Blob snapshot =
           tensor.call("join", session -> session.getBlob(PullSpec.NO_VERSION, pausesRounds));
       Frame bytes = snapshot.bytes();
       if (bytes != null) {

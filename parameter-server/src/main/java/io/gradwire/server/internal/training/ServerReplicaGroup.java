@@ -12,14 +12,14 @@ import io.gradwire.internal.snapshot.SnapshotLoader;
 import io.gradwire.internal.snapshot.SnapshotWriter;
 import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.SpooledFrame;
-import io.gradwire.server.internal.client.OpenOptions;
 import io.gradwire.server.internal.client.PushArguments;
 import io.gradwire.server.internal.client.PushEncoder;
 import io.gradwire.server.internal.client.PushOutcome;
-import io.gradwire.server.internal.client.TensorSession;
+import io.gradwire.server.internal.client.ServerTensorOpenArguments;
+import io.gradwire.server.internal.client.ServerTensorSession;
 import io.gradwire.server.internal.config.ConsistencyMode;
 import io.gradwire.server.internal.config.ServerCodecs;
-import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.config.ServerTensorDescriptor;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.server.internal.runtime.DefaultServerClient;
 import io.gradwire.server.internal.runtime.RemoteTensor;
@@ -72,8 +72,8 @@ final class ServerReplicaGroup implements ReplicaGroup {
     WorkerSettings settings = workerContext.settings();
     ConsistencyMode consistency = ConsistencyMode.parse(settings.serverSettings().consistency());
     CallSignature description = model.describe().with(SignatureField.WORLD_SIZE, settings.size());
-    TensorDescriptor descriptor =
-        new TensorDescriptor(
+    ServerTensorDescriptor descriptor =
+        new ServerTensorDescriptor(
             model.layout(),
             pushCompression,
             ServerCodecs.defaultPullCodec(pushCompression, consistency),
@@ -94,7 +94,7 @@ final class ServerReplicaGroup implements ReplicaGroup {
       tensor =
           client.open(
               name,
-              new OpenOptions(
+              new ServerTensorOpenArguments(
                   descriptor, values, updates, deferNs, settings.size(), settings.minMembers()));
     } catch (RuntimeException | Error e) {
       client.close();
@@ -108,7 +108,7 @@ final class ServerReplicaGroup implements ReplicaGroup {
 
   /** Opens another handle to the same tensor, whose calls do not wait for this handle's. */
   RemoteTensor openSecondHandle() {
-    return client.open(name, OpenOptions.EXISTING);
+    return client.open(name, ServerTensorOpenArguments.EXISTING);
   }
 
   /** The store for the lineage of the weights that the servers hold. */
@@ -121,7 +121,7 @@ final class ServerReplicaGroup implements ReplicaGroup {
    * joins later.
    */
   boolean awaitInitialMembers() {
-    return tensor.call("attach", TensorSession::join);
+    return tensor.call("attach", ServerTensorSession::join);
   }
 
   @Override

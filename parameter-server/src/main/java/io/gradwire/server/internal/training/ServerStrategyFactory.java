@@ -25,7 +25,7 @@ public final class ServerStrategyFactory implements ServerStrategyProvider {
     Compression pushCompression = ServerCodecs.requireSupported(options.compression());
     return isSynchronous(worker)
         ? options
-        : ReplicaOptions.of(AsyncStrategy.compressionForDeltas(pushCompression))
+        : ReplicaOptions.of(ServerAsyncStrategy.compressionForDeltas(pushCompression))
             .batchesPerRound(options.batchesPerRound());
   }
 
@@ -33,6 +33,6 @@ public final class ServerStrategyFactory implements ServerStrategyProvider {
   public SyncStrategy open(WorkerContext worker, ModelState model) {
     return isSynchronous(worker)
         ? new ServerSynchronousStrategy(worker, model)
-        : new AsyncStrategy(worker, model);
+        : new ServerAsyncStrategy(worker, model);
   }
 }

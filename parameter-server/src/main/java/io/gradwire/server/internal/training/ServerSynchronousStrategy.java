@@ -9,7 +9,7 @@ import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.server.internal.client.PushOutcome;
-import io.gradwire.server.internal.client.TensorSession;
+import io.gradwire.server.internal.client.ServerTensorSession;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.server.internal.wire.PullSpec;
 import io.gradwire.server.internal.wire.ServerReply;
@@ -68,7 +68,9 @@ final class ServerSynchronousStrategy extends SynchronousStrategy {
     serverJoin = new ServerJoinProtocol(group, model, compression.name().equals("none"));
     ReplicaCheckpoint.Residuals residuals =
         new ServerTrainingResiduals(
-            group, () -> group.tensor().call("save", TensorSession::isAwaited), this::restart);
+            group,
+            () -> group.tensor().call("save", ServerTensorSession::isAwaited),
+            this::restart);
     checkpointer =
         new GroupCheckpointer(
             group,
@@ -120,7 +122,7 @@ final class ServerSynchronousStrategy extends SynchronousStrategy {
 
   private void markCaughtUp() {
     serverJoin.setVersion(
-        group.tensor().callLocal("attach", TensorSession::clock), serverJoin.steps());
+        group.tensor().callLocal("attach", ServerTensorSession::clock), serverJoin.steps());
     joining = false;
   }
 

@@ -4,7 +4,7 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.server.internal.client.PushEncoder;
-import io.gradwire.server.internal.store.CheckpointFrames;
+import io.gradwire.server.internal.store.ServerFrameSerializer;
 import io.gradwire.training.internal.modelstate.ReplicaCheckpoint;
 import java.nio.file.Path;
 import java.util.List;
@@ -43,7 +43,8 @@ record ServerTrainingResiduals(
       group
           .tensor()
           .call("save", session -> session.fetchResiduals(own))
-          .forEach((server, bytes) -> CheckpointFrames.put(out, SERVER_RESIDUAL + server, bytes));
+          .forEach(
+              (server, bytes) -> ServerFrameSerializer.put(out, SERVER_RESIDUAL + server, bytes));
     }
     try {
       out.save(file, this::requireMayWrite);
@@ -85,7 +86,8 @@ record ServerTrainingResiduals(
   public void add(CheckpointEntryReader in, double scale) {
     group.withEncoder(encoder -> encoder.addSavedResiduals(in, scale));
     IntPredicate saved = server -> in.has(SERVER_RESIDUAL + server);
-    IntFunction<Frame> residual = server -> CheckpointFrames.read(in, SERVER_RESIDUAL + server);
+    IntFunction<Frame> residual =
+        server -> ServerFrameSerializer.read(in, SERVER_RESIDUAL + server);
     group.tensor().call("restore", session -> session.restoreResiduals(saved, residual));
   }
 }

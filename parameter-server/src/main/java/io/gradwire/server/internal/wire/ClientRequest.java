@@ -1,15 +1,15 @@
 package io.gradwire.server.internal.wire;
 
-import static io.gradwire.server.internal.wire.WireFields.readCount;
+import static io.gradwire.server.internal.wire.ServerWireFields.readCount;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.gradwire.compress.Frame;
-import io.gradwire.internal.exchange.RoundContribution;
-import io.gradwire.internal.settings.ServerSettings;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
+import io.gradwire.internal.settings.ServerTrainingSettings;
 import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
-import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.config.ServerTensorDescriptor;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.transport.internal.ErrorText;
 import io.netty.buffer.ByteBuf;
@@ -43,7 +43,7 @@ public sealed interface ClientRequest {
   void write(ByteBuf out);
 
   default ChunkedMessage toMessage() {
-    return toMessage(MessageBodies.NONE);
+    return toMessage(ServerMessageBodies.NONE);
   }
 
   default ChunkedMessage toMessage(Frame body) {
@@ -98,11 +98,11 @@ public sealed interface ClientRequest {
               readCount(in),
               in.readLong(),
               in.readLong());
-      WireFields.require(
-          TensorDescriptor.isValidName(open.name)
+      ServerWireFields.require(
+          ServerTensorDescriptor.isValidName(open.name)
               && open.index >= 0
               && open.index < open.count
-              && open.count <= ServerSettings.MAX_COUNT
+              && open.count <= ServerTrainingSettings.MAX_COUNT
               && open.rank >= 0);
       return open;
     }
@@ -194,7 +194,7 @@ public sealed interface ClientRequest {
   record Push(
       long serial,
       long clock,
-      RoundContribution contribution,
+      RoundContributionMetadata contribution,
       float rate,
       PushMetadata metadata,
       PullSpec pullSpec)
@@ -209,13 +209,13 @@ public sealed interface ClientRequest {
     private static Push read(WireReader in) {
       Push push =
           new Push(
-              WireFields.readAtLeast(1, in),
+              ServerWireFields.readAtLeast(1, in),
               readCount(in),
-              RoundContribution.read(in),
+              RoundContributionMetadata.read(in),
               Float.intBitsToFloat(in.readInt()),
               PushMetadata.read(in),
               PullSpec.read(in));
-      WireFields.require(
+      ServerWireFields.require(
           UpdateRuleSpec.isRate(push.rate)
               && !(push.metadata.isBarrier() && push.contribution.contributes()));
       return push;
@@ -325,8 +325,9 @@ public sealed interface ClientRequest {
       case 8 -> Push.read(in);
       case 9 -> new Pull(readCount(in), PullSpec.read(in));
       case 10 -> new PutBlob(readCount(in), in.readBoolean());
-      case 11 -> new GetBlob(WireFields.readAtLeast(PullSpec.NO_VERSION, in), in.readBoolean());
-      case 12 -> new Confirm(WireFields.readAtLeast(1, in));
+      case 11 ->
+          new GetBlob(ServerWireFields.readAtLeast(PullSpec.NO_VERSION, in), in.readBoolean());
+      case 12 -> new Confirm(ServerWireFields.readAtLeast(1, in));
       case 13 -> new SaveResidual();
       case 14 -> new RestoreResidual(readCount(in));
       case 15 -> new Abort(in.readLong(), in.readText());

@@ -31,10 +31,11 @@ public record PullSpec(Kind kind, long version) {
   }
 
   void write(ByteBuf out) {
-    WireFields.writeEnum(out, kind).writeLongLE(version);
+    ServerWireFields.writeEnum(out, kind).writeLongLE(version);
   }
 
   static PullSpec read(WireReader in) {
-    return new PullSpec(in.readOrdinal(Kind.values()), WireFields.readAtLeast(NO_VERSION, in));
+    return new PullSpec(
+        in.readOrdinal(Kind.values()), ServerWireFields.readAtLeast(NO_VERSION, in));
   }
 }

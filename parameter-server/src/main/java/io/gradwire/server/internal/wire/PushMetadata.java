@@ -15,7 +15,8 @@ import io.netty.buffer.ByteBuf;
  * @param initialMembersOnly under ssp and async, whether it does not wait for members that have
  *     joined the first ones
  * @param signature must have the same hash in pushes that meet
- * @param note is passed on in the {@link RoundSummary}, or to joiners if the push meets no others
+ * @param note is passed on in the {@link ServerRoundParticipants}, or to joiners if the push meets
+ *     no others
  */
 @SuppressWarnings("ArrayRecordComponent") // Never compared or changed.
 public record PushMetadata(
@@ -46,7 +47,8 @@ public record PushMetadata(
     boolean initialMembersOnly = in.readBoolean();
     byte[] signature = in.readBytes();
     byte[] note = in.readBytes();
-    WireFields.require(signature.length <= MAX_SIGNATURE_BYTES && note.length <= MAX_NOTE_BYTES);
+    ServerWireFields.require(
+        signature.length <= MAX_SIGNATURE_BYTES && note.length <= MAX_NOTE_BYTES);
     return new PushMetadata(isBarrier, initialMembersOnly, CallSignature.decode(signature), note);
   }
 }

@@ -1,11 +1,11 @@
 package io.gradwire.server.internal.wire;
 
-import static io.gradwire.server.internal.wire.WireFields.readCount;
+import static io.gradwire.server.internal.wire.ServerWireFields.readCount;
 
 import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
-import io.gradwire.server.internal.config.ShardRange;
+import io.gradwire.server.internal.config.ServerShardRange;
 import io.netty.buffer.ByteBuf;
 
 /**
@@ -96,13 +96,13 @@ public sealed interface ServerReply {
 
     @Override
     public void write(ByteBuf out) {
-      WireFields.writeEnum(out.writeByte(1), status)
+      ServerWireFields.writeEnum(out.writeByte(1), status)
           .writeLongLE(version)
           .writeLongLE(updates)
           .writeBoolean(flag)
           .writeLongLE(number)
           .writeIntLE(lead);
-      WireFields.writeEnum(out, snapshotRequest);
+      ServerWireFields.writeEnum(out, snapshotRequest);
     }
   }
 
@@ -115,7 +115,9 @@ public sealed interface ServerReply {
     VALUES,
     /** The compressed delta that produced the version, or an averaging-only tensor's mean. */
     DELTA,
-    /** The {@link RoundSummary} of a barrier, or of the round that produced the version. */
+    /**
+     * The {@link ServerRoundParticipants} of a barrier, or of the round that produced the version.
+     */
     SUMMARY,
     BLOB,
     /** What a member has uploaded for other workers: its model, or a part of it. */
@@ -125,14 +127,14 @@ public sealed interface ServerReply {
   /**
    * Data that precedes the answer.
    *
-   * @param offset where values start, in the order of {@link ShardRange#inPullOrder}
+   * @param offset where values start, in the order of {@link ServerShardRange#inPullOrder}
    */
   record Attachment(AttachmentKind kind, long version, long offset) implements ServerReply {
     public static final int MAX_VALUES = ChunkedMessage.CHUNK_BYTES / Float.BYTES;
 
     @Override
     public void write(ByteBuf out) {
-      WireFields.writeEnum(out.writeByte(2), kind).writeLongLE(version);
+      ServerWireFields.writeEnum(out.writeByte(2), kind).writeLongLE(version);
       if (kind == AttachmentKind.VALUES) {
         out.writeLongLE(offset);
       }

@@ -10,7 +10,7 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
-import io.gradwire.compress.internal.codec.ExchangeMode;
+import io.gradwire.compress.internal.codec.ExchangePattern;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.codec.StatelessCodec;
 import io.gradwire.compress.internal.codec.elementwise.ElementwiseSpec;
@@ -124,8 +124,8 @@ public final class FuzzTarget {
   private static List<Decoder> decoders(String text) {
     CodecSpec spec = CodecSpec.parse(text);
     SplittableRandom random = new SplittableRandom(1);
-    CodecGroup group = new CodecGroup(text, LAYOUT, List.of(SCALAR, BEST));
-    group.step(CodecTestInputs.gradients(random, LAYOUT, 2), CodecGroup.Route.GATHER);
+    CodecTestExchange group = new CodecTestExchange(text, LAYOUT, List.of(SCALAR, BEST));
+    group.step(CodecTestInputs.gradients(random, LAYOUT, 2), CodecTestExchange.Route.GATHER);
     List<Decoder> decoders = new ArrayList<>();
     for (int i = 0; i < group.codec(0).chunks().size(); i++) {
       int chunk = i;
@@ -135,7 +135,7 @@ public final class FuzzTarget {
               valid,
               false,
               (backend, bytes, out) -> decode(group, backend, chunk, List.of(valid, bytes), out)));
-      if (group.codec(0).routing(chunk) != ExchangeMode.UNMERGED) {
+      if (group.codec(0).routing(chunk) != ExchangePattern.UNMERGED) {
         decoders.add(
             new Decoder(
                 valid,
@@ -194,7 +194,7 @@ public final class FuzzTarget {
   }
 
   private static void decode(
-      CodecGroup group, int backend, int chunk, List<Frame> addends, Tensor out) {
+      CodecTestExchange group, int backend, int chunk, List<Frame> addends, Tensor out) {
     if (group.chunk(backend, chunk).needsPrevious()) {
       decode(group, backend, chunk - 1, group.received(chunk - 1), out);
     }

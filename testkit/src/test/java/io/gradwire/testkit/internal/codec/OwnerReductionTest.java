@@ -7,7 +7,7 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
-import io.gradwire.testkit.internal.codec.CodecGroup.Route;
+import io.gradwire.testkit.internal.codec.CodecTestExchange.Route;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -23,10 +23,10 @@ class OwnerReductionTest {
     Layout layout = Layout.builder().add("a", 300).add("b", Layout.Kind.DENSE, 70).build();
     String spec = "topk:density=0.05";
     double[] owed = new double[370];
-    try (CodecGroup six = new CodecGroup(spec, layout, 6);
-        CodecGroup three = new CodecGroup(spec, layout, 3)) {
+    try (CodecTestExchange six = new CodecTestExchange(spec, layout, 6);
+        CodecTestExchange three = new CodecTestExchange(spec, layout, 3)) {
       for (int step = 0; step < 40; step++) {
-        CodecGroup group = step < 20 ? six : three;
+        CodecTestExchange group = step < 20 ? six : three;
         if (step == 20) {
           three.resume(six);
         }
@@ -59,8 +59,8 @@ class OwnerReductionTest {
   void theChunksHoldExactlyWhatTheFrameDoes(String spec) {
     Layout layout = CodecTestInputs.layout(2305);
     SplittableRandom random = new SplittableRandom(2);
-    try (CodecGroup pieces = new CodecGroup(spec, layout, 5);
-        CodecGroup frames = new CodecGroup(spec, layout, 5)) {
+    try (CodecTestExchange pieces = new CodecTestExchange(spec, layout, 5);
+        CodecTestExchange frames = new CodecTestExchange(spec, layout, 5)) {
       for (int step = 0; step < 3; step++) {
         List<Tensor> gradients = CodecTestInputs.gradients(random, layout, 5);
         List<Frame> whole = new ArrayList<>();
@@ -83,7 +83,8 @@ class OwnerReductionTest {
   private static long maxBytesSent(int size) {
     Layout layout = Layout.builder().add("quiet", 150_000).add("loud", 20_000).build();
     SplittableRandom random = new SplittableRandom(3);
-    try (CodecGroup group = new CodecGroup("topk:density=0.025,bits=4", layout, size)) {
+    try (CodecTestExchange group =
+        new CodecTestExchange("topk:density=0.025,bits=4", layout, size)) {
       List<Tensor> gradients = CodecTestInputs.gradients(random, layout, size);
       gradients.forEach(gradient -> gradient.write(0, new float[150_000], 0, 150_000));
       group.step(gradients, Route.owners(0));

@@ -11,7 +11,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
-import io.gradwire.testkit.internal.codec.CodecGroup.Route;
+import io.gradwire.testkit.internal.codec.CodecTestExchange.Route;
 import java.util.Arrays;
 import java.util.List;
 import java.util.SplittableRandom;
@@ -36,7 +36,7 @@ class PowerSgdTest {
     return matrix;
   }
 
-  private static float[] step(CodecGroup group, float[] gradient) {
+  private static float[] step(CodecTestExchange group, float[] gradient) {
     List<Tensor> gradients =
         Stream.generate(() -> Tensor.wrap(gradient.clone())).limit(group.size()).toList();
     group.step(gradients, Route.GATHER);
@@ -63,7 +63,7 @@ class PowerSgdTest {
   void aMatrixOfLowRankArrivesWholeInOneStep(Layout layout) {
     for (int rank : new int[] {1, 3}) {
       float[] matrix = lowRank(60, 2100, rank);
-      try (CodecGroup group = new CodecGroup("powersgd:rank=3", layout, 2)) {
+      try (CodecTestExchange group = new CodecTestExchange("powersgd:rank=3", layout, 2)) {
         assertThat(relativeError(step(group, matrix), matrix)).isLessThan(1e-4);
         assertThat(group.maxBytesSent()).isEqualTo(4 * 3 * (60 + 2100));
       }
@@ -75,7 +75,7 @@ class PowerSgdTest {
     Layout layout = Layout.builder().add("m", 50, 70).build();
     float[] signal = lowRank(50, 70, 1);
     SplittableRandom random = new SplittableRandom(1);
-    try (CodecGroup group = new CodecGroup("powersgd:rank=1", layout, 1)) {
+    try (CodecTestExchange group = new CodecTestExchange("powersgd:rank=1", layout, 1)) {
       assertThat(step(group, new float[3500])).containsOnly(0f);
       float[] result = signal;
       for (int step = 0; step < 6; step++) {
@@ -90,9 +90,9 @@ class PowerSgdTest {
 
   @Test
   void aFlatLayoutFoldsAndABiasGoesDense() {
-    try (CodecGroup flat = new CodecGroup("powersgd:rank=1", Layout.flat(10_007), 1);
-        CodecGroup model =
-            new CodecGroup(
+    try (CodecTestExchange flat = new CodecTestExchange("powersgd:rank=1", Layout.flat(10_007), 1);
+        CodecTestExchange model =
+            new CodecTestExchange(
                 "powersgd:rank=1",
                 Layout.builder().add("w", 30, 40).add("b", 1024).add("thin", 100, 2).build(),
                 1)) {
@@ -106,8 +106,8 @@ class PowerSgdTest {
   void aJoinerDecodesTheSameBitsWithNoStateAndNothingChangesBeforeTheCommit() {
     Layout layout = CodecTestInputs.layout(100);
     SplittableRandom random = new SplittableRandom(2);
-    try (CodecGroup group = new CodecGroup("powersgd", layout, 2);
-        CodecGroup joiner = new CodecGroup("powersgd", layout, 2)) {
+    try (CodecTestExchange group = new CodecTestExchange("powersgd", layout, 2);
+        CodecTestExchange joiner = new CodecTestExchange("powersgd", layout, 2)) {
       group.step(CodecTestInputs.gradients(random, layout, 2), Route.GATHER);
       List<Tensor> gradients = CodecTestInputs.gradients(random, layout, 2);
       group.step(gradients, Route.GATHER);
@@ -130,7 +130,7 @@ class PowerSgdTest {
   void aGradientWhoseProductsCouldOverflowIsRefused() {
     float[] huge = new float[10_000];
     Arrays.fill(huge, 1e37f);
-    try (CodecGroup group = new CodecGroup("powersgd", Layout.flat(10_000), 1)) {
+    try (CodecTestExchange group = new CodecTestExchange("powersgd", Layout.flat(10_000), 1)) {
       assertThatThrownBy(() -> step(group, huge))
           .isInstanceOf(NonFiniteException.class)
           .hasMessageContaining("could overflow");

@@ -2,7 +2,7 @@ package io.gradwire.training.internal.activation;
 
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.frame.FrameHeader;
+import io.gradwire.compress.internal.frame.CodecFrameHeader;
 import io.gradwire.compress.internal.kernel.SplitMixRandom;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.wire.MalformedMessageException;
@@ -72,14 +72,14 @@ record ActivationBatch(long[] ids, long[] sampleShape, long sampleLength, DataTy
   }
 
   static int codeOf(DataType type) {
-    return FrameHeader.TYPES.indexOf(type);
+    return CodecFrameHeader.TYPES.indexOf(type);
   }
 
   static DataType typeOf(int code) {
-    if (code < 0 || code >= FrameHeader.TYPES.size()) {
+    if (code < 0 || code >= CodecFrameHeader.TYPES.size()) {
       throw new MalformedMessageException("an unknown type");
     }
-    return FrameHeader.TYPES.get(code);
+    return CodecFrameHeader.TYPES.get(code);
   }
 
   int sampleCount() {

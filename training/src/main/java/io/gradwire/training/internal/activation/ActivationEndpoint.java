@@ -43,7 +43,7 @@ public abstract sealed class ActivationEndpoint implements ActivationChannel
   final ActivationCodec activationCodec;
   final ActivationCodec gradientCodec;
   final ActivationCodec evaluationCodec;
-  final ActivationMessageStream messages;
+  final ActivationMessageTransport messages;
 
   /** The batches that await their gradient, oldest first. */
   final Queue<ActivationBatch> pending = new ArrayDeque<>();
@@ -69,7 +69,7 @@ public abstract sealed class ActivationEndpoint implements ActivationChannel
         CodecSpec.parse(text) instanceof ActivationCodecSpec lossy ? lossy : null;
     DataType type = spec == null ? null : spec.buffer();
     channel = new PeerChannel(communicator, rank);
-    messages = new ActivationMessageStream(channel, errorPrefix);
+    messages = new ActivationMessageTransport(channel, errorPrefix);
     Kernels opened = null;
     ActivationStorage storage = null;
     try {
@@ -233,7 +233,7 @@ public abstract sealed class ActivationEndpoint implements ActivationChannel
               "%s%d messages or %d MiB wait to be sent, which is the most, and none has left for %d"
                   + " s; have that rank receive them, or keep fewer batches in flight",
               errorPrefix,
-              ActivationMessageStream.MAX_QUEUED,
+              ActivationMessageTransport.MAX_QUEUED,
               queuedBytes >> 20,
               timeout.toSeconds()));
     }
@@ -290,7 +290,7 @@ public abstract sealed class ActivationEndpoint implements ActivationChannel
   @Override
   public void save(Path file) {
     requireOpen();
-    ActivationCacheFile.save(cache, file);
+    ActivationCacheCheckpoint.save(cache, file);
   }
 
   @Override

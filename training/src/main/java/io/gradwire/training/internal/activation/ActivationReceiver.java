@@ -35,7 +35,7 @@ public final class ActivationReceiver extends ActivationEndpoint
       ActivationBatch batch, ActivationCodec codec, byte[] modes, ActivationMessage message) {}
 
   private @Nullable ReceivedBatch nextBatch;
-  private @Nullable ActivationCacheFile pendingRestore;
+  private @Nullable ActivationCacheCheckpoint pendingRestore;
 
   private ActivationReceiver(Communicator world, int rank, ActivationOptions options) {
     super(world, rank, options, false);
@@ -86,7 +86,7 @@ public final class ActivationReceiver extends ActivationEndpoint
   /** Keeps only the buffers that the other end also has, and replies with which those are. */
   @SuppressWarnings("FutureReturnValueIgnored") // The next send throws this send's failure.
   private void answerInventory(ActivationMessage inventory) {
-    try (ActivationCacheFile saved = pendingRestore) {
+    try (ActivationCacheCheckpoint saved = pendingRestore) {
       pendingRestore = null;
       if (saved != null) {
         saved.loadInto(cache);
@@ -162,14 +162,14 @@ public final class ActivationReceiver extends ActivationEndpoint
   @SuppressWarnings("FutureReturnValueIgnored") // The next send throws this send's failure.
   public void restore(Path file) {
     requireOpen();
-    ActivationCacheFile saved = ActivationCacheFile.open(file);
+    ActivationCacheCheckpoint saved = ActivationCacheCheckpoint.open(file);
     if (inventoryCount == 0) {
       try (saved) {
         runOrFail(() -> saved.loadInto(cache));
       }
       return;
     }
-    try (ActivationCacheFile earlier = pendingRestore) {
+    try (ActivationCacheCheckpoint earlier = pendingRestore) {
       pendingRestore = saved;
       if (earlier == null) {
         runOrFail(

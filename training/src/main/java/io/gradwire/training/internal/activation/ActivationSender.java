@@ -177,7 +177,7 @@ public final class ActivationSender extends ActivationEndpoint
   @Override
   public void restore(Path file) {
     requireOpen();
-    try (ActivationCacheFile saved = ActivationCacheFile.open(file)) {
+    try (ActivationCacheCheckpoint saved = ActivationCacheCheckpoint.open(file)) {
       cachesMatch = false;
       runOrFail(() -> saved.loadInto(cache));
     }

@@ -29,8 +29,8 @@ public interface CheckpointContents {
   record Selection(
       Path folder,
       CheckpointId id,
-      Map<CheckpointFile, Integer> readerByFile,
-      Map<CheckpointFile, CheckpointEntryReader> assigned,
+      Map<CheckpointFileName, Integer> readerByFile,
+      Map<CheckpointFileName, CheckpointEntryReader> assigned,
       @Nullable CheckpointEntryReader anyFile,
       @Nullable CheckpointEntryReader ownRankFile,
       double residualScale) {}
@@ -45,7 +45,7 @@ public interface CheckpointContents {
   boolean write(Path file, Consumer<CheckpointWriter> header);
 
   /** Throws a {@link CheckpointException} unless {@link #load} can use the file. */
-  void requireCompatible(CheckpointFile file, CheckpointEntryReader in);
+  void requireCompatible(CheckpointFileName file, CheckpointEntryReader in);
 
   /** Loads the checkpoint. Every rank calls it, after all ranks have checked their files. */
   void load(Selection selection);
@@ -66,7 +66,7 @@ public interface CheckpointContents {
   }
 
   /** Lists the checkpoint files in a folder, with their paths. */
-  default Map<CheckpointFile, Path> list(CheckpointFolder folder) {
+  default Map<CheckpointFileName, Path> list(CheckpointFolder folder) {
     return folder.list().stream().collect(Collectors.toMap(file -> file, folder::resolve));
   }
 }

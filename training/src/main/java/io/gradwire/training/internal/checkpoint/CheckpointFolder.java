@@ -49,16 +49,18 @@ public record CheckpointFolder(Path path) implements CheckpointStore {
     return entries(path).stream().map(entry -> String.valueOf(entry.getFileName()));
   }
 
-  public Path resolve(CheckpointFile file) {
+  public Path resolve(CheckpointFileName file) {
     return path.resolve(file.name());
   }
 
   @Override
-  public List<CheckpointFile> list() {
+  public List<CheckpointFileName> list() {
     return names()
         .flatMap(
             name ->
-                CheckpointFile.parsePrefix(name).filter(file -> file.name().equals(name)).stream())
+                CheckpointFileName.parsePrefix(name)
+                    .filter(file -> file.name().equals(name))
+                    .stream())
         .filter(file -> !Files.isDirectory(resolve(file)))
         .toList();
   }
@@ -82,19 +84,19 @@ public record CheckpointFolder(Path path) implements CheckpointStore {
     remove(resolve(id.seal()));
     removeAll(
         name ->
-            CheckpointFile.parsePrefix(name)
+            CheckpointFileName.parsePrefix(name)
                 .filter(file -> file.id().equals(id))
                 .filter(file -> ENDINGS.stream().map(file::name).anyMatch(name::equals))
                 .isPresent());
   }
 
   /** Deletes the temporary files that killed writers have left, for the files that match. */
-  public void deleteTemporaries(Predicate<CheckpointFile> abandoned) {
+  public void deleteTemporaries(Predicate<CheckpointFileName> abandoned) {
     removeAll(
         name ->
             Optional.of(name)
                 .filter(TEMPORARY.asMatchPredicate())
-                .flatMap(temporary -> CheckpointFile.parsePrefix(temporary.substring(1)))
+                .flatMap(temporary -> CheckpointFileName.parsePrefix(temporary.substring(1)))
                 .filter(abandoned)
                 .isPresent());
   }

@@ -17,12 +17,12 @@ public record CheckpointId(RunAttempt attempt, long step, int members)
           .thenComparingInt(id -> id.attempt.nonce())
           .thenComparingInt(id -> id.attempt.run());
 
-  public CheckpointFile file(int rank) {
-    return new CheckpointFile(this, rank);
+  public CheckpointFileName file(int rank) {
+    return new CheckpointFileName(this, rank);
   }
 
-  public CheckpointFile seal() {
-    return new CheckpointFile(this, CheckpointFile.SEAL);
+  public CheckpointFileName seal() {
+    return new CheckpointFileName(this, CheckpointFileName.SEAL);
   }
 
   @Override

@@ -32,11 +32,11 @@ public final class CheckpointInventory {
 
   /** {@code listings} has the files that each member sees. */
   public CheckpointInventory(
-      Map<Integer, ? extends Collection<CheckpointFile>> listings, Coverage coverage) {
+      Map<Integer, ? extends Collection<CheckpointFileName>> listings, Coverage coverage) {
     this.coverage = coverage;
     listings.forEach(
         (member, files) -> {
-          for (CheckpointFile file : files) {
+          for (CheckpointFileName file : files) {
             if (file.isSeal()) {
               sealed.add(file.id());
             } else {

@@ -44,8 +44,8 @@ public final class CheckpointRestorer {
   private final ReplicaGroup world;
   private final CheckpointContents state;
   private final CheckpointFolder folder;
-  private final Map<CheckpointFile, Path> paths = new HashMap<>();
-  private final Map<CheckpointFile, CheckpointEntryReader> openFiles = new LinkedHashMap<>();
+  private final Map<CheckpointFileName, Path> paths = new HashMap<>();
+  private final Map<CheckpointFileName, CheckpointEntryReader> openFiles = new LinkedHashMap<>();
 
   CheckpointRestorer(ReplicaGroup world, CheckpointContents state, CheckpointFolder folder) {
     this.world = world;
@@ -54,7 +54,8 @@ public final class CheckpointRestorer {
   }
 
   /** Adds the entries that identify a file: its name, job and lineage. */
-  static void putHeader(CheckpointWriter out, CheckpointFile file, String job, RunLineage lineage) {
+  static void putHeader(
+      CheckpointWriter out, CheckpointFileName file, String job, RunLineage lineage) {
     lineage.save(out.put(NAME, file.name()).put(JOB, job));
   }
 
@@ -70,10 +71,10 @@ public final class CheckpointRestorer {
   /** Returns empty if no rank has a checkpoint. */
   Optional<Restored> restore() {
     world.runOnAllRanks(RESTORE, () -> paths.putAll(state.list(folder)));
-    Map<Integer, List<CheckpointFile>> listings = new TreeMap<>();
+    Map<Integer, List<CheckpointFileName>> listings = new TreeMap<>();
     world
-        .gather(RESTORE, CheckpointFile.encode(paths.keySet()))
-        .forEach((rank, message) -> listings.put(rank, CheckpointFile.decode(message)));
+        .gather(RESTORE, CheckpointFileName.encode(paths.keySet()))
+        .forEach((rank, message) -> listings.put(rank, CheckpointFileName.decode(message)));
     CheckpointInventory inventory = new CheckpointInventory(listings, this::holdsModel);
     try {
       return inventory.choose().map(id -> load(inventory, id, listings.size()));
@@ -94,20 +95,20 @@ public final class CheckpointRestorer {
 
   private Restored load(CheckpointInventory inventory, CheckpointId id, int members) {
     rejectIfAny(inventory, inventory.ofOtherRuns(id), "of different runs");
-    Map<CheckpointFile, Integer> readerByFile = assignReaders(inventory, id);
-    Map<CheckpointFile, Integer> stageFiles = new LinkedHashMap<>(readerByFile);
+    Map<CheckpointFileName, Integer> readerByFile = assignReaders(inventory, id);
+    Map<CheckpointFileName, Integer> stageFiles = new LinkedHashMap<>(readerByFile);
     stageFiles.keySet().removeIf(file -> stageOf(file.rank()) != stageOf(world.rank()));
-    List<CheckpointFile> assigned =
+    List<CheckpointFileName> assigned =
         stageFiles.entrySet().stream()
             .filter(reader -> reader.getValue() == world.rank())
             .map(Map.Entry::getKey)
             .toList();
-    List<CheckpointFile> wanted =
+    List<CheckpointFileName> wanted =
         assigned.isEmpty()
             ? stageFiles.keySet().stream().filter(paths::containsKey).limit(1).toList()
             : assigned;
     world.runOnAllRanks(RESTORE, () -> wanted.forEach(this::openAndCheck));
-    List<Integer> ranks = readerByFile.keySet().stream().map(CheckpointFile::rank).toList();
+    List<Integer> ranks = readerByFile.keySet().stream().map(CheckpointFileName::rank).toList();
     requireModel(id, ranks);
     CheckpointEntryReader anyFile = openFiles.values().stream().findFirst().orElse(null);
     RunLineage next = agreeOnLineage(inventory, id, anyFile);
@@ -130,9 +131,9 @@ public final class CheckpointRestorer {
    * Assigns each file to one member: the rank that saved it if that sees the file, or else another
    * member of the same stage.
    */
-  private Map<CheckpointFile, Integer> assignReaders(
+  private Map<CheckpointFileName, Integer> assignReaders(
       CheckpointInventory inventory, CheckpointId id) {
-    Map<CheckpointFile, Integer> readerByFile = new LinkedHashMap<>();
+    Map<CheckpointFileName, Integer> readerByFile = new LinkedHashMap<>();
     inventory
         .readers(id)
         .forEach(
@@ -148,7 +149,7 @@ public final class CheckpointRestorer {
     return readerByFile;
   }
 
-  private void openAndCheck(CheckpointFile file) {
+  private void openAndCheck(CheckpointFileName file) {
     CheckpointEntryReader in;
     try {
       in = CheckpointEntryReader.open(requireNonNull(paths.get(file)), state.kind());

@@ -1,6 +1,6 @@
 package io.gradwire.training.internal.checkpoint;
 
-import io.gradwire.internal.call.SaveVote;
+import io.gradwire.internal.call.CheckpointWrittenVote;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.HashSet;
@@ -20,7 +20,7 @@ import org.jspecify.annotations.Nullable;
  *
  * <p>It is thread-safe, since the rounds may run on another thread than the saves.
  */
-public final class CheckpointRetention implements SaveVote {
+public final class CheckpointRetention implements CheckpointWrittenVote {
   /** Bounds the histories, since a program may give every save a new folder. */
   private static final int MAX_STORES = 64;
 
@@ -76,11 +76,11 @@ public final class CheckpointRetention implements SaveVote {
    */
   public synchronized void onWritten(
       CheckpointStore store,
-      Collection<CheckpointFile> before,
+      Collection<CheckpointFileName> before,
       CheckpointId id,
       RunLineage lineage) {
     History history = historyOf(store);
-    List<CheckpointId> present = before.stream().map(CheckpointFile::id).distinct().toList();
+    List<CheckpointId> present = before.stream().map(CheckpointFileName::id).distinct().toList();
     history.incomplete.retainAll(present);
     if (history.complete == null) {
       history.complete = newestCompleteAncestor(before, lineage);
@@ -106,7 +106,7 @@ public final class CheckpointRetention implements SaveVote {
    * complete.
    */
   private static @Nullable CheckpointId newestCompleteAncestor(
-      Collection<CheckpointFile> files, RunLineage lineage) {
+      Collection<CheckpointFileName> files, RunLineage lineage) {
     CheckpointInventory inventory =
         new CheckpointInventory(Map.of(0, files), (ranks, members) -> false);
     return inventory.checkpoints().stream()

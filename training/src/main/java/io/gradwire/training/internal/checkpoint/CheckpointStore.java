@@ -7,7 +7,7 @@ import java.util.Collection;
  * equal if they are the same place.
  */
 public interface CheckpointStore {
-  Collection<CheckpointFile> list();
+  Collection<CheckpointFileName> list();
 
   /**
    * Marks a checkpoint as finished. A failure is only logged, since the checkpoint's files exist.

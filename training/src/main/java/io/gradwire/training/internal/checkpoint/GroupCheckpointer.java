@@ -1,7 +1,7 @@
 package io.gradwire.training.internal.checkpoint;
 
 import io.gradwire.compress.CheckpointException;
-import io.gradwire.internal.call.SaveVote;
+import io.gradwire.internal.call.CheckpointWrittenVote;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.WorkerContext;
@@ -118,7 +118,7 @@ public final class GroupCheckpointer {
   }
 
   /** The vote that the rounds must carry to count the ranks that have called {@link #save}. */
-  public SaveVote vote() {
+  public CheckpointWrittenVote vote() {
     return retention;
   }
 
@@ -135,7 +135,7 @@ public final class GroupCheckpointer {
     boolean written = false;
     try {
       locks.lock(path);
-      List<CheckpointFile> before = folder.list();
+      List<CheckpointFileName> before = folder.list();
       written = write(folder, id, lineage);
       if (written) {
         cleanUp(folder, before, id, lineage);
@@ -170,7 +170,7 @@ public final class GroupCheckpointer {
     setLineage(lineage);
     CheckpointId id = new CheckpointId(lineage.attempt(), step, all.size());
     lastBegun = id;
-    List<CheckpointFile> before = new ArrayList<>();
+    List<CheckpointFileName> before = new ArrayList<>();
     try {
       world.runOnAllRanks(
           call,
@@ -188,16 +188,19 @@ public final class GroupCheckpointer {
   }
 
   private boolean write(CheckpointFolder folder, CheckpointId id, RunLineage lineage) {
-    CheckpointFile file = id.file(world.rank());
+    CheckpointFileName file = id.file(world.rank());
     return state.write(
         folder.resolve(file), out -> CheckpointRestorer.putHeader(out, file, world.job(), lineage));
   }
 
   private void cleanUp(
-      CheckpointFolder folder, List<CheckpointFile> before, CheckpointId id, RunLineage lineage) {
+      CheckpointFolder folder,
+      List<CheckpointFileName> before,
+      CheckpointId id,
+      RunLineage lineage) {
     retention.onWritten(folder, before, id, lineage);
     folder.deleteTemporaries(file -> isAbandoned(file, id));
-    Optional<CheckpointFile> other = findConflict(before, lineage, id.step());
+    Optional<CheckpointFileName> other = findConflict(before, lineage, id.step());
     if (other.isPresent() && !folder.path().equals(warnedFolder)) {
       warnedFolder = folder.path();
       LOG.warn(
@@ -211,7 +214,7 @@ public final class GroupCheckpointer {
    * Whether no worker can still be writing a temporary file, now that this one has written a
    * checkpoint.
    */
-  private boolean isAbandoned(CheckpointFile file, CheckpointId written) {
+  private boolean isAbandoned(CheckpointFileName file, CheckpointId written) {
     CheckpointId id = file.id();
     if (!id.attempt().equals(written.attempt())) {
       return id.attempt().run() == written.attempt().run() && id.step() <= written.step();
@@ -220,8 +223,8 @@ public final class GroupCheckpointer {
     return id.step() < written.step() && (!state.isSingleFile() || file.rank() == world.rank());
   }
 
-  private static Optional<CheckpointFile> findConflict(
-      Collection<CheckpointFile> files, RunLineage lineage, long step) {
+  private static Optional<CheckpointFileName> findConflict(
+      Collection<CheckpointFileName> files, RunLineage lineage, long step) {
     return files.stream()
         .filter(file -> !file.isSeal() && lineage.conflictsWith(file.id(), step))
         .max(Comparator.comparingLong(file -> file.id().step()));
@@ -261,7 +264,7 @@ public final class GroupCheckpointer {
   public void loadAsJoiner(
       Path path, boolean resumes, long groupStep, ObjLongConsumer<String> stopGroup) {
     CheckpointFolder folder = new CheckpointFolder(path);
-    Optional<CheckpointFile> other = findConflict(folder.list(), currentLineage(), groupStep);
+    Optional<CheckpointFileName> other = findConflict(folder.list(), currentLineage(), groupStep);
     if (other.isPresent()) {
       String reason =
           String.format(

@@ -8,7 +8,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.training.LocalUpdates;
@@ -80,8 +80,8 @@ public final class DefaultLocalUpdates implements LocalUpdates {
   @Override
   public void step(double examples) {
     requireOpen();
-    if (!(examples >= 1 / RoundContribution.MAX_WEIGHT
-        && examples <= RoundContribution.MAX_WEIGHT)) {
+    if (!(examples >= 1 / RoundContributionMetadata.MAX_WEIGHT
+        && examples <= RoundContributionMetadata.MAX_WEIGHT)) {
       throw new IllegalArgumentException(
           "a step has " + examples + " examples; pass a number from 1e-30 to 1e30");
     }

@@ -31,13 +31,13 @@ class LocalSgd implements AutoCloseable {
 
   final GroupCommunicator world;
   final ModelState model;
-  final WorkerWeights workerWeights;
+  final LocalSgdWorkerWeights workerWeights;
   private final LocalSgdSpec spec;
-  private final BackgroundExchange background;
+  private final LocalSgdBackgroundExchange background;
   private final Kernels kernels;
   private final GroupGradientReducer reducer;
   private final OuterOptimizer outerOptimizer;
-  private final LocalSgdState state;
+  private final LocalSgdJoinerState state;
   private final LocalSgdFlush flush;
   private final LocalSgdBarrier barrier;
   private final ElasticModelLifecycle lifecycle;
@@ -58,17 +58,18 @@ class LocalSgd implements AutoCloseable {
     this.world = world;
     this.spec = spec;
     this.model = model;
-    background = new BackgroundExchange(world);
+    background = new LocalSgdBackgroundExchange(world);
     ModelAdapter adapter = model.adapter();
     reducer = world.reducer(name, adapter.layout(), spec.deltaCompression());
     kernels = world.settings().kernels().open();
     try {
       outerOptimizer = new OuterOptimizer(spec, adapter.layout(), kernels, adapter.weights());
-      workerWeights = new WorkerWeights(world.rank(), adapter, kernels, outerOptimizer, reducer);
-      LocalWorkerModel localModel =
-          new LocalWorkerModel(
+      workerWeights =
+          new LocalSgdWorkerWeights(world.rank(), adapter, kernels, outerOptimizer, reducer);
+      LocalSgdModelAccess localModel =
+          new LocalSgdModelAccess(
               model, workerWeights, () -> stepsSinceExchange, world.settings().isElastic());
-      state = new LocalSgdState(outerOptimizer, model.describeStructure(), localModel);
+      state = new LocalSgdJoinerState(outerOptimizer, model.describeStructure(), localModel);
       flush =
           new LocalSgdFlush(world, reducer, outerOptimizer, workerWeights, this::adoptGroupState);
       barrier = new LocalSgdBarrier(world, model, workerWeights, state, this::adoptGroupState);
@@ -104,9 +105,9 @@ class LocalSgd implements AutoCloseable {
    * joiner, since the last call.
    */
   public void adoptGroupState() {
-    LocalSgdState.CatchUp catchUp = state.takeCatchUp();
+    LocalSgdJoinerState.CatchUp catchUp = state.takeCatchUp();
     if (catchUp != null) {
-      LocalSgdState.Position to = catchUp.position();
+      LocalSgdJoinerState.Position to = catchUp.position();
       long laterSteps = catchUp.inBackground() ? stepsSinceExchange : 0;
       model.setCounts(to.step() + laterSteps, to.epoch(), to.modelEpoch());
       model.hyperparameterTracker().adopt(to.hyperparameters());

@@ -20,8 +20,8 @@ final class LocalSgdBarrier {
 
   private final GroupCommunicator world;
   private final ModelState model;
-  private final WorkerWeights workerWeights;
-  private final LocalSgdState state;
+  private final LocalSgdWorkerWeights workerWeights;
+  private final LocalSgdJoinerState state;
   private final Runnable adoptGroupState;
 
   /** Whether this worker joined the group during the current sync. */
@@ -41,8 +41,8 @@ final class LocalSgdBarrier {
   LocalSgdBarrier(
       GroupCommunicator world,
       ModelState model,
-      WorkerWeights workerWeights,
-      LocalSgdState state,
+      LocalSgdWorkerWeights workerWeights,
+      LocalSgdJoinerState state,
       Runnable adoptGroupState) {
     this.world = world;
     this.model = model;

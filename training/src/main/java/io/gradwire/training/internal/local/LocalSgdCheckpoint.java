@@ -6,7 +6,7 @@ import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
 import io.gradwire.training.internal.agreement.ReplicaGroup;
 import io.gradwire.training.internal.agreement.TensorDigests;
-import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.checkpoint.CheckpointFileName;
 import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.modelstate.ReducerResiduals;
 import io.gradwire.training.internal.modelstate.ReplicaCheckpoint;
@@ -39,7 +39,7 @@ final class LocalSgdCheckpoint extends ReplicaCheckpoint {
   }
 
   @Override
-  public void requireCompatible(CheckpointFile file, CheckpointEntryReader in) {
+  public void requireCompatible(CheckpointFileName file, CheckpointEntryReader in) {
     super.requireCompatible(file, in);
     if (OuterOptimizer.isIn(in)) {
       outerOptimizer.requireCompatible(in);

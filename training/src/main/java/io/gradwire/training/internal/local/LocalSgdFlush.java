@@ -4,7 +4,7 @@ import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.call.FlushRounds;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
 import io.gradwire.training.internal.modelstate.SyntheticRound;
@@ -16,7 +16,7 @@ import java.util.TreeMap;
 
 /**
  * Merges the workers' unsent progress into the shared weights of local updates. One round gathers
- * their {@link WeightChangeSketch}es, and further rounds send a byte for each weight.
+ * their {@link LocalSgdProgressSketch}es, and further rounds send a byte for each weight.
  *
  * @param adoptGroupState adopts the group's state after a call in which this worker may have joined
  */
@@ -24,7 +24,7 @@ record LocalSgdFlush(
     GroupCommunicator world,
     GroupGradientReducer reducer,
     OuterOptimizer outerOptimizer,
-    WorkerWeights workerWeights,
+    LocalSgdWorkerWeights workerWeights,
     Runnable adoptGroupState) {
 
   /**
@@ -39,14 +39,15 @@ record LocalSgdFlush(
       workerWeights.rebase(1);
     }
     while (true) {
-      SortedMap<Integer, WeightChangeSketch> sketches = gatherSketches();
+      SortedMap<Integer, LocalSgdProgressSketch> sketches = gatherSketches();
       if (sketches.isEmpty() || reducer.flushSlices().isEmpty()) {
         return Optional.empty();
       }
       int rank = world.rank();
       boolean sends =
           sketches.containsKey(rank)
-              && WeightChangeSketch.representative(sketches, world.leader()).orElse(rank) == rank;
+              && LocalSgdProgressSketch.representative(sketches, world.leader()).orElse(rank)
+                  == rank;
       Optional<Round> rounds = send(sends);
       if (rounds.isPresent()) {
         workerWeights.onFlushed();
@@ -63,7 +64,9 @@ record LocalSgdFlush(
       double weight = sends ? workerWeights.unflushedExamples() : 0;
       Round round =
           reducer.flush(
-              slice, outerOptimizer.change(), Math.min(weight, RoundContribution.MAX_WEIGHT));
+              slice,
+              outerOptimizer.change(),
+              Math.min(weight, RoundContributionMetadata.MAX_WEIGHT));
       outerOptimizer.applyFlush(slice);
       adoptGroupState.run();
       if (round.contributors().isEmpty()) {
@@ -75,18 +78,18 @@ record LocalSgdFlush(
   }
 
   /** Also leaves this worker's progress, if it has any, in {@link OuterOptimizer#change}. */
-  private SortedMap<Integer, WeightChangeSketch> gatherSketches() {
+  private SortedMap<Integer, LocalSgdProgressSketch> gatherSketches() {
     double examples = workerWeights.unflushedExamples();
-    WeightChangeSketch sketch = WeightChangeSketch.NONE;
+    LocalSgdProgressSketch sketch = LocalSgdProgressSketch.NONE;
     if (examples > 0) {
       Tensor currentWeights = workerWeights.read();
       outerOptimizer.prepareFlush(currentWeights);
       sketch = outerOptimizer.sketch(currentWeights, examples);
     }
-    SortedMap<Integer, WeightChangeSketch> sketches = new TreeMap<>();
+    SortedMap<Integer, LocalSgdProgressSketch> sketches = new TreeMap<>();
     world
         .gather(CallSignature.of("flush"), sketch.encode())
-        .forEach((rank, bytes) -> sketches.put(rank, WeightChangeSketch.decode(bytes)));
+        .forEach((rank, bytes) -> sketches.put(rank, LocalSgdProgressSketch.decode(bytes)));
     sketches.values().removeIf(each -> each.examples() == 0);
     adoptGroupState.run();
     return sketches;

@@ -33,7 +33,7 @@ import org.jspecify.annotations.Nullable;
  *
  * <p>Under top-k, much of what a worker has learned is only in its x. So before the workers adopt
  * w, a <i>flush</i> sets w to the mean of their x, or to one of them: see {@link
- * WeightChangeSketch}.
+ * LocalSgdProgressSketch}.
  */
 public final class OuterOptimizer {
 
@@ -170,8 +170,8 @@ public final class OuterOptimizer {
   }
 
   /** Sketches the difference that {@link #prepareFlush} has computed. */
-  public WeightChangeSketch sketch(Tensor workerWeights, double examples) {
-    return WeightChangeSketch.of(
+  public LocalSgdProgressSketch sketch(Tensor workerWeights, double examples) {
+    return LocalSgdProgressSketch.of(
         examples, kernels.sumOfSquares(trained.view(workerWeights)), trained.view(change));
   }
 

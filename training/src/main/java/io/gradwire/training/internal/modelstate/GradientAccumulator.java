@@ -9,7 +9,7 @@ import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
@@ -42,7 +42,7 @@ public final class GradientAccumulator {
   public void requireCompatible(CheckpointEntryReader in, long length) {
     if (in.has(MEAN)) {
       in.requireTensor(MEAN, length, DataType.FLOAT32);
-      if (!(examplesIn(in) > 0 && examplesIn(in) <= RoundContribution.MAX_WEIGHT)) {
+      if (!(examplesIn(in) > 0 && examplesIn(in) <= RoundContributionMetadata.MAX_WEIGHT)) {
         throw in.error("its count of examples is impossible; restore another checkpoint");
       }
     }

@@ -5,7 +5,7 @@ import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.training.internal.agreement.ReplicaGroup;
 import io.gradwire.training.internal.checkpoint.CheckpointContents;
-import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.checkpoint.CheckpointFileName;
 import java.nio.file.Path;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
@@ -99,7 +99,7 @@ public class ReplicaCheckpoint implements CheckpointContents {
   }
 
   @Override
-  public void requireCompatible(CheckpointFile file, CheckpointEntryReader in) {
+  public void requireCompatible(CheckpointFileName file, CheckpointEntryReader in) {
     if (residuals.areIn(in)) {
       residuals.requireCompatible(in);
     }

@@ -5,7 +5,7 @@ import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.training.adapter.StageCoordinates;
 import io.gradwire.training.internal.agreement.ReplicaGroup;
-import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.checkpoint.CheckpointFileName;
 import io.gradwire.training.internal.checkpoint.CheckpointFolder;
 import io.gradwire.training.internal.checkpoint.CheckpointId;
 import io.gradwire.training.internal.checkpoint.RunAttempt;
@@ -40,8 +40,8 @@ record LegacyPipelineCheckpoints(Path folder, StageCoordinates coordinates) {
   /**
    * Lists the files under the names that the current layout would give them, with their real paths.
    */
-  Map<CheckpointFile, Path> list() {
-    Map<CheckpointFile, Path> files = new HashMap<>();
+  Map<CheckpointFileName, Path> list() {
+    Map<CheckpointFileName, Path> files = new HashMap<>();
     for (Path save : CheckpointFolder.entries(folder)) {
       Matcher name = SAVE.matcher(String.valueOf(save.getFileName()));
       if (name.matches()) {
@@ -51,7 +51,7 @@ record LegacyPipelineCheckpoints(Path folder, StageCoordinates coordinates) {
     return files;
   }
 
-  private void list(Path save, RunAttempt attempt, Map<CheckpointFile, Path> files) {
+  private void list(Path save, RunAttempt attempt, Map<CheckpointFileName, Path> files) {
     List<Path> seals = endingIn(".seal", save);
     for (Path seal : seals) {
       try (CheckpointEntryReader in = CheckpointEntryReader.open(seal, KIND)) {
@@ -60,7 +60,7 @@ record LegacyPipelineCheckpoints(Path folder, StageCoordinates coordinates) {
     }
     for (int stage = 0; stage < coordinates.stages(); stage++) {
       CheckpointFolder stageFolder = new CheckpointFolder(save.resolve("stage-" + stage));
-      for (CheckpointFile file : stageFolder.list()) {
+      for (CheckpointFileName file : stageFolder.list()) {
         CheckpointId id =
             new CheckpointId(attempt, file.id().step(), file.id().members() * coordinates.stages());
         files.put(id.file(file.rank() * coordinates.stages() + stage), stageFolder.resolve(file));

@@ -10,7 +10,7 @@ import io.gradwire.training.adapter.StageCoordinates;
 import io.gradwire.training.internal.activation.ActivationEndpoint;
 import io.gradwire.training.internal.agreement.ReplicaGroup;
 import io.gradwire.training.internal.checkpoint.CheckpointContents;
-import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.checkpoint.CheckpointFileName;
 import io.gradwire.training.internal.checkpoint.CheckpointFolder;
 import io.gradwire.training.internal.replica.DefaultReplica;
 import io.gradwire.training.internal.synchronous.AllReduceStrategy;
@@ -64,8 +64,8 @@ final class StageCheckpoint implements CheckpointContents {
   }
 
   @Override
-  public Map<CheckpointFile, Path> list(CheckpointFolder folder) {
-    Map<CheckpointFile, Path> files = new HashMap<>(CheckpointContents.super.list(folder));
+  public Map<CheckpointFileName, Path> list(CheckpointFolder folder) {
+    Map<CheckpointFileName, Path> files = new HashMap<>(CheckpointContents.super.list(folder));
     files.putAll(new LegacyPipelineCheckpoints(folder.path(), coordinates).list());
     return files;
   }
@@ -85,7 +85,7 @@ final class StageCheckpoint implements CheckpointContents {
   }
 
   @Override
-  public void requireCompatible(CheckpointFile file, CheckpointEntryReader in) {
+  public void requireCompatible(CheckpointFileName file, CheckpointEntryReader in) {
     if (file.id().attempt().isKnown()) {
       requireStages(in, coordinates);
     }

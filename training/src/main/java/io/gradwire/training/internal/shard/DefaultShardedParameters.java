@@ -10,7 +10,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.training.ShardedParameters;
@@ -49,8 +49,8 @@ public final class DefaultShardedParameters implements ShardedParameters {
   private final String name;
   private final ClosedRunRegistry closedRuns;
   private final ShardGroup shardGroup;
-  private final WorkerShards shards;
-  private final @Nullable SiteWeightCopy secondCopy;
+  private final WorkerWeightShards shards;
+  private final @Nullable SecondaryWeightShards secondCopy;
 
   private final GroupCheckpointer checkpointer;
   private final Map<String, GatherBuffer> gathered = new HashMap<>();
@@ -68,7 +68,7 @@ public final class DefaultShardedParameters implements ShardedParameters {
     shardGroup = new ShardGroup(GroupCommunicator.of(world), requireNonNull(name, "name"));
     this.name = name;
     closedRuns = ClosedRunRegistry.of(world);
-    shards = new WorkerShards(shardGroup, layout, options);
+    shards = new WorkerWeightShards(shardGroup, layout, options);
     RunLineage lineage;
     try {
       shards.start(
@@ -76,7 +76,7 @@ public final class DefaultShardedParameters implements ShardedParameters {
           initial,
           part -> List.of());
       lineage = closedRuns.lineageFor(id());
-      secondCopy = options.secondCopy() ? SiteWeightCopy.open(shards) : null;
+      secondCopy = options.secondCopy() ? SecondaryWeightShards.open(shards) : null;
     } catch (RuntimeException | Error e) {
       shards.close();
       throw e;
@@ -100,7 +100,7 @@ public final class DefaultShardedParameters implements ShardedParameters {
   private Shard allocate(Layout.Part part, long offset, long length, int stateTensors) {
     boolean frozen = part.kind() == Layout.Kind.FROZEN;
     int count = frozen || part.kind() == Layout.Kind.STATISTIC ? 0 : stateTensors;
-    return new AllocatedShard(
+    return new AllocatedWeightShard(
         part,
         offset,
         shards.allocate(length),
@@ -163,7 +163,7 @@ public final class DefaultShardedParameters implements ShardedParameters {
       throw new IllegalStateException(
           "the part \"" + name + "\" has been gathered already; release it first");
     }
-    SiteWeightCopy source =
+    SecondaryWeightShards source =
         requireNonNull(pass, "pass") == Pass.BACKWARD && partsInSecondCopy.contains(name)
             ? secondCopy
             : null;
@@ -232,7 +232,7 @@ public final class DefaultShardedParameters implements ShardedParameters {
 
   private Supplier<Round> reduction(String name, Tensor gradient, double weight) {
     Layout.Part part = requireTrainable(name);
-    RoundContribution.requireWeight(weight);
+    RoundContributionMetadata.requireWeight(weight);
     if (SegmentedTensor.cast(gradient).length() != part.length()) {
       throw new IllegalArgumentException(
           String.format(
@@ -298,7 +298,7 @@ public final class DefaultShardedParameters implements ShardedParameters {
     List<Layout.Part> parts = shards.layout().parts();
     shards.gather(
         parts,
-        parts.stream().map(part -> WorkerShards.sliceOf(weights, part)).toList(),
+        parts.stream().map(part -> WorkerWeightShards.sliceOf(weights, part)).toList(),
         true,
         call -> call.with(SignatureField.ALL_SHARDED_PARTS, shardGroup.title(), step));
   }

@@ -12,7 +12,7 @@ import io.gradwire.compress.internal.tensor.ElementRange;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.training.ShardedParameters.Shard;
 import io.gradwire.training.internal.checkpoint.CheckpointContents;
-import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.checkpoint.CheckpointFileName;
 import io.gradwire.transport.internal.ErrorText;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -22,9 +22,9 @@ import java.util.function.Consumer;
 import java.util.function.LongSupplier;
 
 /**
- * Saves and restores a {@link WorkerShards}. Each saved file is read by one member, which sends its
- * ranges to their new owners. So the folder need not be shared, and an unchanged set of workers
- * resumes without sending any range.
+ * Saves and restores a {@link WorkerWeightShards}. Each saved file is read by one member, which
+ * sends its ranges to their new owners. So the folder need not be shared, and an unchanged set of
+ * workers resumes without sending any range.
  *
  * <p>The kind is {@code sharded model}. Owner i of N holds the next floor(L/N) of a part's L
  * elements, and one more if i is below L mod N. Residuals are dropped if feedback is now off.
@@ -57,11 +57,11 @@ class ShardedCheckpoint implements CheckpointContents {
   private static final int CHUNK_LENGTH = 1 << 16;
 
   private final String kind;
-  private final WorkerShards shards;
+  private final WorkerWeightShards shards;
   private final ShardGroup shardGroup;
   private final LongSupplier step;
 
-  ShardedCheckpoint(String kind, WorkerShards shards, LongSupplier step) {
+  ShardedCheckpoint(String kind, WorkerWeightShards shards, LongSupplier step) {
     this.kind = kind;
     this.shards = shards;
     this.step = step;
@@ -96,11 +96,11 @@ class ShardedCheckpoint implements CheckpointContents {
             .put(INDEX, shardGroup.ownIndex());
     for (Shard shard : shards.all()) {
       out.put(PART + shard.part().name(), describe(shard));
-      List<Tensor> tensors = WorkerShards.persistentTensors(shard);
+      List<Tensor> tensors = WorkerWeightShards.persistentTensors(shard);
       for (int i = 0; i < tensors.size(); i++) {
         out.put(entry(shard, i), tensors.get(i));
       }
-      WorkerShards.Residual residual = shards.residual(shard.part());
+      WorkerWeightShards.Residual residual = shards.residual(shard.part());
       if (residual != null) {
         out.put(RESIDUAL + shard.part().name(), residual.values)
             .put(RESIDUAL_WEIGHT + shard.part().name(), Double.doubleToLongBits(residual.weight));
@@ -111,7 +111,7 @@ class ShardedCheckpoint implements CheckpointContents {
   }
 
   @Override
-  public void requireCompatible(CheckpointFile file, CheckpointEntryReader in) {
+  public void requireCompatible(CheckpointFileName file, CheckpointEntryReader in) {
     if (in.number(VERSION_ENTRY) != VERSION) {
       throw in.error(
           "its shards are of version "
@@ -166,17 +166,17 @@ class ShardedCheckpoint implements CheckpointContents {
   /** Replaces the shards and the residuals. */
   @Override
   public void load(Selection selection) {
-    List<CheckpointFile> files = List.copyOf(selection.readerByFile().keySet());
+    List<CheckpointFileName> files = List.copyOf(selection.readerByFile().keySet());
     if (!selection.id().attempt().isKnown()) {
       requireOneRun(selection, files);
     }
     for (int index = 0; index < files.size(); index++) {
-      CheckpointFile file = files.get(index);
+      CheckpointFileName file = files.get(index);
       Resharder resharder =
           new Resharder(
               shardGroup, requireNonNull(selection.readerByFile().get(file)), shards::allocate);
       for (Shard shard : shards.all()) {
-        List<Tensor> tensors = WorkerShards.persistentTensors(shard);
+        List<Tensor> tensors = WorkerWeightShards.persistentTensors(shard);
         for (int i = 0; i < tensors.size(); i++) {
           String entry = entry(shard, i);
           resharder.add(
@@ -191,7 +191,7 @@ class ShardedCheckpoint implements CheckpointContents {
     Tensor chunk = shards.allocate(CHUNK_LENGTH);
     for (Shard shard : shards.all()) {
       shards.clear(shard.gradient());
-      WorkerShards.Residual residual = shards.residual(shard.part());
+      WorkerWeightShards.Residual residual = shards.residual(shard.part());
       if (residual != null) {
         loadResidual(selection, shard.part(), chunk, residual);
       }
@@ -208,7 +208,7 @@ class ShardedCheckpoint implements CheckpointContents {
    * weights.
    */
   private void loadResidual(
-      Selection selection, Layout.Part part, Tensor chunk, WorkerShards.Residual residual) {
+      Selection selection, Layout.Part part, Tensor chunk, WorkerWeightShards.Residual residual) {
     double largest =
         selection.assigned().values().stream()
             .mapToDouble(in -> residualWeight(in, part))
@@ -230,7 +230,7 @@ class ShardedCheckpoint implements CheckpointContents {
   }
 
   /** Checks that first-release files all come from one run. Every rank reaches the same result. */
-  private void requireOneRun(Selection selection, List<CheckpointFile> files) {
+  private void requireOneRun(Selection selection, List<CheckpointFileName> files) {
     // A file with the expected index yields its run's number, and a misplaced file a different
     // number.
     List<Long> runs = new ArrayList<>();

@@ -13,7 +13,7 @@ import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.training.ShardingOptions;
 import io.gradwire.training.adapter.ShardedOptimizer;
 import io.gradwire.training.internal.agreement.ReplicaGroup;
-import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.checkpoint.CheckpointFileName;
 import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
 import io.gradwire.training.internal.modelstate.InitialSync;
 import io.gradwire.training.internal.modelstate.ModelState;
@@ -44,7 +44,7 @@ public final class ShardedStrategy extends SynchronousStrategy {
   private static final String EXACT = "replica/exact";
 
   private final ShardGroup shardGroup;
-  private final WorkerShards shards;
+  private final WorkerWeightShards shards;
 
   private final ShardedOptimizer optimizer;
 
@@ -67,7 +67,7 @@ public final class ShardedStrategy extends SynchronousStrategy {
             .weights(model.options().shardedWeights().orElseThrow())
             .gradients(model.options().compression())
             .secondCopy(false);
-    shards = new WorkerShards(shardGroup, model.layout(), sharding);
+    shards = new WorkerWeightShards(shardGroup, model.layout(), sharding);
     checkpointer = new GroupCheckpointer(shardGroup, new ShardedReplicaCheckpoint(), model);
     partsByKind =
         Stream.of(Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC)
@@ -91,7 +91,7 @@ public final class ShardedStrategy extends SynchronousStrategy {
   }
 
   private List<Tensor> gradientSlices(List<Layout.Part> parts) {
-    return parts.stream().map(part -> WorkerShards.sliceOf(model.gradient(), part)).toList();
+    return parts.stream().map(part -> WorkerWeightShards.sliceOf(model.gradient(), part)).toList();
   }
 
   @Override
@@ -155,8 +155,8 @@ public final class ShardedStrategy extends SynchronousStrategy {
       parts.forEach(
           part ->
               shards.copy(
-                  WorkerShards.sliceOf(model.gradient(), part),
-                  WorkerShards.sliceOf(weights, part)));
+                  WorkerWeightShards.sliceOf(model.gradient(), part),
+                  WorkerWeightShards.sliceOf(weights, part)));
     }
     model.onOverwritten();
     shards.clear(model.gradient());
@@ -240,7 +240,7 @@ public final class ShardedStrategy extends SynchronousStrategy {
     }
 
     @Override
-    public void requireCompatible(CheckpointFile file, CheckpointEntryReader in) {
+    public void requireCompatible(CheckpointFileName file, CheckpointEntryReader in) {
       super.requireCompatible(file, in);
       in.number(EXACT);
       model.entries().requireValidPosition(in);

@@ -43,7 +43,7 @@ public final class AllReduceStrategy extends SynchronousStrategy {
 
   @Override
   public void start() {
-    lifecycle.start(new SyncReplicaState(model));
+    lifecycle.start(new SynchronousJoinerState(model));
   }
 
   @Override

@@ -11,7 +11,7 @@ import io.gradwire.MismatchException;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.internal.call.FrameTransfer;
+import io.gradwire.internal.call.PointToPointFrameTransfer;
 import io.gradwire.training.ActivationChannel;
 import io.gradwire.training.ActivationOptions;
 import io.gradwire.training.ChannelFixture;
@@ -266,7 +266,7 @@ class ChannelPropertiesTest {
       ChannelFixture fixture, String error, Consumer<ActivationMessage> malform) {
     try (ChannelFixture.Pair pair = fixture.open("aqsgd")) {
       Tensor tensor = Tensor.wrap(pair.sendActivations(ChannelFixture.visit(0, 1), 1));
-      ActivationMessageStream peer = ((ActivationEndpoint) pair.up()).messages;
+      ActivationMessageTransport peer = ((ActivationEndpoint) pair.up()).messages;
       ActivationMessage message = peer.begin(ActivationMessage.Kind.BATCH, 1024);
       malform.accept(message);
       peer.send(message);
@@ -283,9 +283,9 @@ class ChannelPropertiesTest {
   @Test
   void aFrameOverTheLimitIsRefusedBeforeItIsStored() {
     PagedFrame frame = new PagedFrame();
-    FrameTransfer receive =
-        FrameTransfer.receiveFrom(
-            0, frame, new FrameTransfer.Limits(false, 100, 100), Duration.ofSeconds(1));
+    PointToPointFrameTransfer receive =
+        PointToPointFrameTransfer.receiveFrom(
+            0, frame, new PointToPointFrameTransfer.Limits(false, 100, 100), Duration.ofSeconds(1));
     for (String announced :
         List.of(
             "a message of 101 bytes",

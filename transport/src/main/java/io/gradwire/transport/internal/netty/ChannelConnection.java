@@ -204,7 +204,7 @@ final class ChannelConnection implements Connection {
     stripeSet.tick(heartbeatTimer.tickMs());
     long outstandingMs = stallDetector.tick(heartbeatTimer.tickMs());
     if (listedRole != null && !transport.settings.trust().allows(key(), listedRole)) {
-      outbound.writeControl(FrameType.REFUSAL);
+      outbound.writeControl(SocketFrameType.REFUSAL);
       end(CloseReason.DENIED, "has a key that was removed from the allow-list");
     } else if (socketLost && (outstandingMs == 0 || outstandingMs > DRAIN_TIMEOUT_MS)) {
       end(CloseReason.BROKEN, lossReason);
@@ -251,7 +251,7 @@ final class ChannelConnection implements Connection {
   }
 
   /** Handles a frame from any socket, and releases its body. */
-  void onFrame(FrameType type, StreamId stream, ByteBuf body) throws IOException {
+  void onFrame(SocketFrameType type, StreamId stream, ByteBuf body) throws IOException {
     MessageReassembler reassembler = reassemblers.get(stream);
     if (type.isData()) {
       stallDetector.onDataReceived(stream);
@@ -267,7 +267,7 @@ final class ChannelConnection implements Connection {
         }
         case PING -> {
           if (!closing && socket.pendingBytes() < MAX_PENDING_BYTES_FOR_PONG) {
-            outbound.writeControl(FrameType.PONG);
+            outbound.writeControl(SocketFrameType.PONG);
           }
         }
         case PONG -> outbound.roundTripProbe.onPong();
@@ -300,7 +300,7 @@ final class ChannelConnection implements Connection {
   private void writeCredit(StreamId stream) {
     int credit = flowControls.get(stream).takeCredit();
     if (!closing) {
-      outbound.writeControl(FrameType.CREDIT, stream, credit);
+      outbound.writeControl(SocketFrameType.CREDIT, stream, credit);
     }
   }
 

@@ -22,7 +22,7 @@ final class ClientHandshake extends HandshakeHandler {
     /**
      * Handles the peer's reply, and replaces the handshake handler with the socket's next handler.
      */
-    void onReply(HandshakeHandler handshake, FrameType type, ByteBuf body) throws IOException;
+    void onReply(HandshakeHandler handshake, SocketFrameType type, ByteBuf body) throws IOException;
 
     void onFailure(CloseReason closeReason, String reason);
   }
@@ -96,8 +96,8 @@ final class ClientHandshake extends HandshakeHandler {
   }
 
   @Override
-  void onFirstFrame(FrameType type, ByteBuf body) throws IOException {
-    if (type != FrameType.REFUSAL) {
+  void onFirstFrame(SocketFrameType type, ByteBuf body) throws IOException {
+    if (type != SocketFrameType.REFUSAL) {
       callback.onReply(this, type, body);
     } else if (trust.identity() == null) {
       fail(

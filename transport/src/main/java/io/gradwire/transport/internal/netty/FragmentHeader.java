@@ -29,7 +29,8 @@ final class FragmentHeader {
   /** Writes the frame header and the fragment header. */
   static ByteBuf write(ByteBuf out, StreamId stream, int number, int index, int messageBytes) {
     return out.writeIntLE(
-            FrameType.FRAGMENT.header(stream, HEADER_BYTES + payloadLength(messageBytes, index)))
+            SocketFrameType.FRAGMENT.header(
+                stream, HEADER_BYTES + payloadLength(messageBytes, index)))
         .writeIntLE(number)
         .writeByte(index)
         .writeMediumLE(messageBytes);

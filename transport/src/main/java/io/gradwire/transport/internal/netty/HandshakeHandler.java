@@ -58,7 +58,7 @@ abstract sealed class HandshakeHandler extends ChannelInboundHandlerAdapter
   abstract void onAuthenticated();
 
   /** Handles the peer's first frame. The caller releases the body. */
-  abstract void onFirstFrame(FrameType type, ByteBuf body) throws IOException;
+  abstract void onFirstFrame(SocketFrameType type, ByteBuf body) throws IOException;
 
   abstract void onFailure(CloseReason closeReason, String reason);
 
@@ -139,14 +139,15 @@ abstract sealed class HandshakeHandler extends ChannelInboundHandlerAdapter
   }
 
   @Override
-  public final void onHeader(FrameType type, StreamId stream, int length) throws IOException {
+  public final void onHeader(SocketFrameType type, StreamId stream, int length) throws IOException {
     if (!type.isHandshake()) {
       throw new ProtocolException("sent a " + type + " frame out of turn");
     }
   }
 
   @Override
-  public final void onFrame(FrameType type, StreamId stream, ByteBuf body) throws IOException {
+  public final void onFrame(SocketFrameType type, StreamId stream, ByteBuf body)
+      throws IOException {
     try {
       onFirstFrame(type, body);
     } finally {

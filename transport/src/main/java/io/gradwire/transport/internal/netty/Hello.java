@@ -56,7 +56,7 @@ record Hello(
   }
 
   /** Writes the preamble and the header of the first frame. */
-  static ByteBuf writePreamble(ByteBuf out, FrameType type, int length) {
+  static ByteBuf writePreamble(ByteBuf out, SocketFrameType type, int length) {
     out.writeCharSequence(MAGIC, UTF_8);
     return out.writeIntLE(VERSION).writeIntLE(type.header(length));
   }
@@ -65,7 +65,7 @@ record Hello(
   ByteBuf write(ByteBuf out) {
     byte[] name = job.getBytes(UTF_8);
     return writePreamble(
-            out, FrameType.HELLO, FIXED_BYTES + name.length + site.length() + payload.length)
+            out, SocketFrameType.HELLO, FIXED_BYTES + name.length + site.length() + payload.length)
         .writeIntLE(windowBytes)
         .writeIntLE(heartbeatMs)
         .writeByte(maxStripes)

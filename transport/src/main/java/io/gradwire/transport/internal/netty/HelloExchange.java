@@ -29,7 +29,8 @@ record HelloExchange(
    * or a listener for any job).
    */
   @Override
-  public void onReply(HandshakeHandler handshake, FrameType type, ByteBuf body) throws IOException {
+  public void onReply(HandshakeHandler handshake, SocketFrameType type, ByteBuf body)
+      throws IOException {
     Hello peerHello = Hello.read(body);
     if (!peerHello.job().equals(localHello.job())
         && !localHello.job().isEmpty()

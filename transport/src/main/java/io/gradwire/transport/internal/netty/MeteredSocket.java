@@ -104,7 +104,7 @@ final class MeteredSocket extends ChannelDuplexHandler {
   }
 
   /** Allocates a buffer for a small frame, and writes the frame header. */
-  ByteBuf allocateFrame(FrameType type, int length) {
+  ByteBuf allocateFrame(SocketFrameType type, int length) {
     return transport.allocate(Connection.FRAMING_BYTES + length).writeIntLE(type.header(length));
   }
 

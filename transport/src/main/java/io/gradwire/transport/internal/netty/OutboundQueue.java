@@ -202,7 +202,10 @@ final class OutboundQueue {
     unwrittenMainBytes += stream == StreamId.MAIN ? length : 0;
     if (stripeSet.openStripes().isEmpty()) {
       owner.heartbeatTimer.onSent();
-      write(transport.allocate(Integer.BYTES).writeIntLE(FrameType.MESSAGE.header(stream, length)));
+      write(
+          transport
+              .allocate(Integer.BYTES)
+              .writeIntLE(SocketFrameType.MESSAGE.header(stream, length)));
       firstSocket.push(message);
     } else if (socket.pendingBytes() + length <= FragmentHeader.MAX_PAYLOAD_BYTES) {
       write(FragmentHeader.write(transport.allocate(Long.SIZE), stream, number, 0, length));
@@ -227,12 +230,12 @@ final class OutboundQueue {
   void writeHeartbeat() {
     owner.heartbeatTimer.onSent();
     if (stripeSet.openStripes().isEmpty()) {
-      writeControl(FrameType.HEARTBEAT);
+      writeControl(SocketFrameType.HEARTBEAT);
       return;
     }
     for (StreamId stream : StreamId.ALL) {
       if (stream == StreamId.MAIN || messageCounts[stream.code] != 0) {
-        writeControl(FrameType.MESSAGE_COUNT, stream, messageCounts[stream.code]);
+        writeControl(SocketFrameType.MESSAGE_COUNT, stream, messageCounts[stream.code]);
       }
     }
   }
@@ -244,14 +247,14 @@ final class OutboundQueue {
     if (!stripeSet.openStripes().isEmpty()) {
       writeHeartbeat();
     }
-    writeControl(FrameType.BYE);
+    writeControl(SocketFrameType.BYE);
   }
 
-  void writeControl(FrameType type) {
+  void writeControl(SocketFrameType type) {
     writeNow(socket.allocateFrame(type, 0));
   }
 
-  void writeControl(FrameType type, StreamId stream, int value) {
+  void writeControl(SocketFrameType type, StreamId stream, int value) {
     ByteBuf frame = transport.allocate(Connection.FRAMING_BYTES + Integer.BYTES);
     writeNow(frame.writeIntLE(type.header(stream, Integer.BYTES)).writeIntLE(value));
   }

@@ -81,7 +81,7 @@ final class RoundTripProbe {
   private void ping() {
     pinging = true;
     pingedNs = System.nanoTime();
-    outbound.writeControl(FrameType.PING);
+    outbound.writeControl(SocketFrameType.PING);
   }
 
   void onPong() {
@@ -115,7 +115,7 @@ final class RoundTripProbe {
     if (wanted > requestedStripes) {
       requestedStripes = wanted;
       if (!stripeSet.growTo(wanted)) {
-        outbound.writeControl(FrameType.ADD_STRIPES, StreamId.MAIN, wanted);
+        outbound.writeControl(SocketFrameType.ADD_STRIPES, StreamId.MAIN, wanted);
       }
     }
   }

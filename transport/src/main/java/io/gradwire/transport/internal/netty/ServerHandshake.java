@@ -157,8 +157,8 @@ final class ServerHandshake extends HandshakeHandler {
   }
 
   @Override
-  void onFirstFrame(FrameType type, ByteBuf body) throws IOException {
-    if (type == FrameType.STRIPE) {
+  void onFirstFrame(SocketFrameType type, ByteBuf body) throws IOException {
+    if (type == SocketFrameType.STRIPE) {
       acceptStripe(body.readLongLE());
       return;
     }
@@ -202,7 +202,9 @@ final class ServerHandshake extends HandshakeHandler {
 
   /** Rejects the peer with a reply that reveals nothing about this job. */
   private void refuse(String reason) {
-    reject(Hello.writePreamble(transport.allocate(Hello.MAX_BYTES), FrameType.REFUSAL, 0), reason);
+    reject(
+        Hello.writePreamble(transport.allocate(Hello.MAX_BYTES), SocketFrameType.REFUSAL, 0),
+        reason);
   }
 
   private void reject(ByteBuf reply, String reason) {

@@ -23,10 +23,10 @@ final class SocketFrameDecoder {
     default void onVersion(int version) throws IOException {}
 
     /** Called before the body is allocated. Throws if such a frame is not allowed now. */
-    void onHeader(FrameType type, StreamId stream, int length) throws IOException;
+    void onHeader(SocketFrameType type, StreamId stream, int length) throws IOException;
 
     /** Delivers a complete frame. The receiver must release the body. */
-    void onFrame(FrameType type, StreamId stream, ByteBuf body) throws IOException;
+    void onFrame(SocketFrameType type, StreamId stream, ByteBuf body) throws IOException;
   }
 
   private final Receiver receiver;
@@ -34,7 +34,7 @@ final class SocketFrameDecoder {
   private int preambleRead;
   private int word;
   private int wordBytes;
-  private @Nullable FrameType type;
+  private @Nullable SocketFrameType type;
   private StreamId stream = StreamId.MAIN;
   private ByteBuf body = Unpooled.EMPTY_BUFFER;
   private int missingBytes;
@@ -73,7 +73,7 @@ final class SocketFrameDecoder {
         beginFrame(word);
       }
     }
-    FrameType completedType = type;
+    SocketFrameType completedType = type;
     if (completedType != null && missingBytes == 0) {
       ByteBuf completedBody = body;
       type = null;
@@ -113,8 +113,8 @@ final class SocketFrameDecoder {
   }
 
   private void beginFrame(int header) throws IOException {
-    FrameType next = FrameType.of(header);
-    StreamId nextStream = FrameType.streamOf(header);
+    SocketFrameType next = SocketFrameType.of(header);
+    StreamId nextStream = SocketFrameType.streamOf(header);
     int length = header >>> Byte.SIZE;
     if (next == null || nextStream == null || !next.isValidLength(length)) {
       throw new ProtocolException(

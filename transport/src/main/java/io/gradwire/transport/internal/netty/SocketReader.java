@@ -53,7 +53,7 @@ final class SocketReader extends ChannelInboundHandlerAdapter
     sinceKeepAliveMs += tickMs;
     if (isStripe && sinceKeepAliveMs >= KEEP_ALIVE_MS) {
       sinceKeepAliveMs = 0;
-      socket.channel.writeAndFlush(socket.allocateFrame(FrameType.HEARTBEAT, 0));
+      socket.channel.writeAndFlush(socket.allocateFrame(SocketFrameType.HEARTBEAT, 0));
     }
   }
 
@@ -88,20 +88,20 @@ final class SocketReader extends ChannelInboundHandlerAdapter
   }
 
   @Override
-  public void onHeader(FrameType type, StreamId stream, int length) throws IOException {
-    if (isStripe && type != FrameType.FRAGMENT && type != FrameType.HEARTBEAT) {
+  public void onHeader(SocketFrameType type, StreamId stream, int length) throws IOException {
+    if (isStripe && type != SocketFrameType.FRAGMENT && type != SocketFrameType.HEARTBEAT) {
       throw new ProtocolException("sent a " + type + " frame on a stripe");
     }
-    if (type.isHandshake() && type != FrameType.REFUSAL) {
+    if (type.isHandshake() && type != SocketFrameType.REFUSAL) {
       throw new ProtocolException("sent a " + type + " frame out of turn");
     }
-    if (type == FrameType.MESSAGE) {
+    if (type == SocketFrameType.MESSAGE) {
       connection.reassemblers.get(stream).admit(length);
     }
   }
 
   @Override
-  public void onFrame(FrameType type, StreamId stream, ByteBuf body) throws IOException {
+  public void onFrame(SocketFrameType type, StreamId stream, ByteBuf body) throws IOException {
     connection.onFrame(type, stream, body);
   }
 

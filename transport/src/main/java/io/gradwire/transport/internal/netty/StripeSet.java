@@ -45,7 +45,7 @@ final class StripeSet {
 
   /** Returns the preamble and first frame that each side sends on a new stripe. */
   static ByteBuf firstFrame(TransportContext transport, long token) {
-    return Hello.writePreamble(transport.allocate(Long.SIZE), FrameType.STRIPE, Long.BYTES)
+    return Hello.writePreamble(transport.allocate(Long.SIZE), SocketFrameType.STRIPE, Long.BYTES)
         .writeLongLE(token);
   }
 
@@ -78,9 +78,9 @@ final class StripeSet {
     }
 
     @Override
-    public void onReply(HandshakeHandler handshake, FrameType type, ByteBuf body)
+    public void onReply(HandshakeHandler handshake, SocketFrameType type, ByteBuf body)
         throws IOException {
-      if (type != FrameType.STRIPE || openStripes.size() >= maxStripes) {
+      if (type != SocketFrameType.STRIPE || openStripes.size() >= maxStripes) {
         throw new ProtocolException("did not accept the additional socket");
       }
       dialling--;

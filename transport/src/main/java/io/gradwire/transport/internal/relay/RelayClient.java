@@ -48,7 +48,7 @@ public final class RelayClient {
   }
 
   private final Connector connector;
-  private final List<RelayConnection> relays = new ArrayList<>();
+  private final List<RelayControlConnection> relays = new ArrayList<>();
   private final Map<Long, Transport.Acceptor> acceptors = new HashMap<>();
   private final Map<Long, TicketRequest> requests = new HashMap<>();
   private final SecureRandom random = new SecureRandom();
@@ -56,7 +56,7 @@ public final class RelayClient {
 
   public RelayClient(List<InetSocketAddress> addresses, Connector connector) {
     this.connector = connector;
-    addresses.forEach(address -> relays.add(new RelayConnection(address, this)));
+    addresses.forEach(address -> relays.add(new RelayControlConnection(address, this)));
   }
 
   Connector connector() {
@@ -88,7 +88,7 @@ public final class RelayClient {
    */
   public void tick() {
     if (!closed && !acceptors.isEmpty()) {
-      relays.forEach(RelayConnection::tick);
+      relays.forEach(RelayControlConnection::tick);
     }
     for (TicketRequest request : List.copyOf(requests.values())) {
       if (--request.ticksLeft < 0) {
@@ -99,11 +99,11 @@ public final class RelayClient {
     }
   }
 
-  void onConnected(RelayConnection relay) {
+  void onConnected(RelayControlConnection relay) {
     acceptors.keySet().forEach(relayId -> relay.send(new RelayMessage(Kind.REGISTER, 0, relayId)));
   }
 
-  void onMessage(RelayConnection relay, RelayMessage message) {
+  void onMessage(RelayControlConnection relay, RelayMessage message) {
     Connection connection = relay.connection();
     TicketRequest request = requests.get(message.requestId());
     Transport.Acceptor acceptor = acceptors.get(message.relayId());
@@ -116,20 +116,20 @@ public final class RelayClient {
     }
   }
 
-  void onDisconnected(RelayConnection relay) {
+  void onDisconnected(RelayControlConnection relay) {
     List.copyOf(requests.values())
         .forEach(request -> request.ruleOut(relay, relay.describeError()));
   }
 
   public void close() {
     closed = true;
-    relays.forEach(RelayConnection::close);
+    relays.forEach(RelayControlConnection::close);
   }
 
   private final class RelayRoute implements SocketRoute {
     private final byte[] key;
     private final long relayId;
-    private @Nullable RelayConnection chosen;
+    private @Nullable RelayControlConnection chosen;
 
     RelayRoute(byte[] key, long relayId) {
       this.key = key;
@@ -149,7 +149,7 @@ public final class RelayClient {
     private final long requestId = random.nextLong();
     private final RelayRoute route;
     private final SocketRoute.Callback callback;
-    private final Set<RelayConnection> awaited = new HashSet<>();
+    private final Set<RelayControlConnection> awaited = new HashSet<>();
     private final List<String> reasons = new ArrayList<>();
     private int ticksLeft = TIMEOUT_TICKS;
     private boolean peerUnknown;
@@ -159,14 +159,14 @@ public final class RelayClient {
       this.callback = callback;
     }
 
-    void sendTo(List<RelayConnection> targets) {
+    void sendTo(List<RelayControlConnection> targets) {
       awaited.clear();
       awaited.addAll(targets);
       ticksLeft = TIMEOUT_TICKS;
       RelayMessage message =
           new RelayMessage(
               route.chosen == null ? Kind.FIND : Kind.OPEN, requestId, route.relayId, route.key);
-      for (RelayConnection relay : targets) {
+      for (RelayControlConnection relay : targets) {
         relay.send(message);
         if (relay.connection() == null) {
           ruleOut(relay, relay.describeError());
@@ -174,7 +174,7 @@ public final class RelayClient {
       }
     }
 
-    void onReply(RelayConnection relay, InetSocketAddress address, RelayMessage message) {
+    void onReply(RelayControlConnection relay, InetSocketAddress address, RelayMessage message) {
       if (message.kind() == Kind.FOUND && route.chosen == null) {
         route.chosen = relay;
         sendTo(List.of(relay));
@@ -191,7 +191,7 @@ public final class RelayClient {
       }
     }
 
-    void ruleOut(RelayConnection relay, String reason) {
+    void ruleOut(RelayControlConnection relay, String reason) {
       if (awaited.remove(relay)) {
         reasons.add(reason);
         if (awaited.isEmpty()) {

@@ -7,7 +7,7 @@ import java.util.concurrent.locks.ReentrantLock;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The thread that feeds a state machine the events of an {@link EventQueue}, so that the
+ * The thread that feeds a state machine the events of a {@link ProtocolEventQueue}, so that the
  * transport's thread only moves bytes. A caller that holds {@link #lock} may run the state machine
  * in its place, which saves a handoff between threads.
  */
@@ -32,13 +32,13 @@ public final class ProtocolThread {
     void stopped(@Nullable Throwable cause);
   }
 
-  private final EventQueue events;
+  private final ProtocolEventQueue events;
   private final long tickNs;
   private final Lock lock = new ReentrantLock();
   private volatile @Nullable Thread thread;
   private volatile boolean stopping;
 
-  public ProtocolThread(EventQueue events, long tickNs) {
+  public ProtocolThread(ProtocolEventQueue events, long tickNs) {
     this.events = events;
     this.tickNs = tickNs;
   }

@@ -27,7 +27,7 @@ public final class AllowList {
   private static final Pattern SEPARATOR = Pattern.compile("[,\\p{Z}\\p{C}]+");
 
   private final Path file;
-  private volatile Map<String, List<KeyPermissions>> permissionsByKey;
+  private volatile Map<String, List<AllowListEntry>> permissionsByKey;
   private String lastText;
   private boolean stable = true;
   private String lastError = "";
@@ -49,14 +49,14 @@ public final class AllowList {
     return file;
   }
 
-  List<KeyPermissions> permissionsOf(String key) {
+  List<AllowListEntry> permissionsOf(String key) {
     return permissionsByKey.getOrDefault(key, List.of());
   }
 
   /** A rank that any line lists explicitly is reserved for the keys that list it. */
   boolean allowsRank(String key, int rank) {
     return permissionsOf(key).stream().anyMatch(permissions -> permissions.listsRank(rank))
-        || (permissionsOf(key).stream().anyMatch(KeyPermissions::isForAnyRank)
+        || (permissionsOf(key).stream().anyMatch(AllowListEntry::isForAnyRank)
             && permissionsByKey.values().stream()
                 .flatMap(List::stream)
                 .noneMatch(permissions -> permissions.listsRank(rank)));
@@ -87,7 +87,7 @@ public final class AllowList {
       return;
     }
     List<String> problems = new ArrayList<>();
-    Map<String, List<KeyPermissions>> next = parse(text, permissionsByKey, problems::add);
+    Map<String, List<AllowListEntry>> next = parse(text, permissionsByKey, problems::add);
     if (!unchanged) {
       permissionsByKey.forEach((key, old) -> next.merge(key, old, AllowList::union));
     } else if (!problems.isEmpty()) {
@@ -98,8 +98,8 @@ public final class AllowList {
     stable = unchanged;
   }
 
-  private static List<KeyPermissions> union(
-      List<KeyPermissions> first, List<KeyPermissions> second) {
+  private static List<AllowListEntry> union(
+      List<AllowListEntry> first, List<AllowListEntry> second) {
     return Stream.concat(first.stream(), second.stream()).distinct().toList();
   }
 
@@ -124,10 +124,10 @@ public final class AllowList {
    *
    * @param previous the permissions that a key keeps if all of its lines are malformed
    */
-  private Map<String, List<KeyPermissions>> parse(
-      String text, Map<String, List<KeyPermissions>> previous, Consumer<String> problems) {
-    Map<String, List<KeyPermissions>> kept = new HashMap<>();
-    Map<String, List<KeyPermissions>> found = new HashMap<>();
+  private Map<String, List<AllowListEntry>> parse(
+      String text, Map<String, List<AllowListEntry>> previous, Consumer<String> problems) {
+    Map<String, List<AllowListEntry>> kept = new HashMap<>();
+    Map<String, List<AllowListEntry>> found = new HashMap<>();
     List<String> lines = text.lines().toList();
     for (int i = 0; i < lines.size(); i++) {
       String uncommented = lines.get(i).split("#", 2)[0];
@@ -145,7 +145,7 @@ public final class AllowList {
         continue;
       }
       try {
-        KeyPermissions permissions = KeyPermissions.parse(words.length == 1 ? "" : words[1]);
+        AllowListEntry permissions = AllowListEntry.parse(words.length == 1 ? "" : words[1]);
         found.computeIfAbsent(key, unused -> new ArrayList<>()).add(permissions);
       } catch (IllegalArgumentException e) {
         kept.put(key, previous.getOrDefault(key, List.of()));

@@ -22,10 +22,10 @@ class SocketFrameDecoderTest implements SocketFrameDecoder.Receiver {
   }
 
   @Override
-  public void onHeader(FrameType type, StreamId stream, int length) {}
+  public void onHeader(SocketFrameType type, StreamId stream, int length) {}
 
   @Override
-  public void onFrame(FrameType type, StreamId stream, ByteBuf body) {
+  public void onFrame(SocketFrameType type, StreamId stream, ByteBuf body) {
     found.add(ByteBufUtil.hexDump(body));
     body.release();
   }
@@ -39,7 +39,7 @@ class SocketFrameDecoderTest implements SocketFrameDecoder.Receiver {
       for (int i = 0; i < 20; i++) {
         byte[] body = new byte[random.nextInt(random.nextBoolean() ? 6 : 300)];
         random.nextBytes(body);
-        stream.writeIntLE(FrameType.MESSAGE.header(body.length)).writeBytes(body);
+        stream.writeIntLE(SocketFrameType.MESSAGE.header(body.length)).writeBytes(body);
         sent.add(ByteBufUtil.hexDump(body));
       }
       found.clear();

@@ -6,7 +6,7 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.CodecCheckpointHeader;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.ExchangeMode;
+import io.gradwire.compress.internal.codec.ExchangePattern;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import java.util.ArrayList;
@@ -22,7 +22,7 @@ import org.jspecify.annotations.Nullable;
  */
 final class CompositeCodec extends StatefulCodec {
   private final List<SubCodec> subCodecs;
-  private final List<ExchangeMode> routings = new ArrayList<>();
+  private final List<ExchangePattern> routings = new ArrayList<>();
 
   /** The spec's routing applies to the chunks whose own codec has the routing {@code AUTO}. */
   CompositeCodec(CodecSpec spec, Layout layout, KernelChoice choice, List<SubCodec> subCodecs) {
@@ -30,14 +30,14 @@ final class CompositeCodec extends StatefulCodec {
     this.subCodecs = subCodecs;
     keepState(new CodecCheckpointHeader(spec, layout), stepCount);
     // A codec that cannot merge does not prevent merging the uncompressed parts beside it.
-    ExchangeMode inherited =
-        spec.routing() == ExchangeMode.UNMERGED ? ExchangeMode.AUTO : spec.routing();
+    ExchangePattern inherited =
+        spec.routing() == ExchangePattern.UNMERGED ? ExchangePattern.AUTO : spec.routing();
     for (SubCodec sub : subCodecs) {
       keepState(sub);
       chunks.addAll(sub.codec().chunks());
       for (int chunk = 0; chunk < sub.codec().chunks().size(); chunk++) {
-        ExchangeMode own = sub.codec().routing(chunk);
-        routings.add(own == ExchangeMode.AUTO ? inherited : own);
+        ExchangePattern own = sub.codec().routing(chunk);
+        routings.add(own == ExchangePattern.AUTO ? inherited : own);
       }
     }
   }
@@ -73,7 +73,7 @@ final class CompositeCodec extends StatefulCodec {
   }
 
   @Override
-  public ExchangeMode routing(int chunk) {
+  public ExchangePattern routing(int chunk) {
     return routings.get(chunk);
   }
 

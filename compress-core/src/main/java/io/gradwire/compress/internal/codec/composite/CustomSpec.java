@@ -5,7 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.compress.CodecProvider;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.ExchangeMode;
+import io.gradwire.compress.internal.codec.ExchangePattern;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.spec.SpecParser;
@@ -31,8 +31,8 @@ public record CustomSpec(
   }
 
   @Override
-  public ExchangeMode routing() {
-    return ExchangeMode.UNMERGED;
+  public ExchangePattern routing() {
+    return ExchangePattern.UNMERGED;
   }
 
   @Override
@@ -43,6 +43,6 @@ public record CustomSpec(
         choice,
         worldSize,
         part -> part.length() > 0,
-        parts -> new CustomCodec(this, parts, choice));
+        parts -> new CustomCodecAdapter(this, parts, choice));
   }
 }

@@ -2,7 +2,7 @@ package io.gradwire.compress.internal.codec.composite;
 
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.ExchangeMode;
+import io.gradwire.compress.internal.codec.ExchangePattern;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.spec.SpecParser;
@@ -29,7 +29,7 @@ public record LowRankSpec(String name, Map<String, String> options, int rank) im
 
   public static LowRankSpec parse(SpecParser text) {
     int rank = (int) text.wholeNumber("rank", 4, 1, MAX_RANK);
-    ExchangeMode.readOption(text);
+    ExchangePattern.readOption(text);
     return new LowRankSpec(text.name(), text.options(), rank);
   }
 

@@ -4,7 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.ExchangeMode;
+import io.gradwire.compress.internal.codec.ExchangePattern;
 import io.gradwire.compress.internal.codec.NonGradientSpec;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.codec.StatelessCodec;
@@ -175,7 +175,7 @@ public record PerLayerSpec(CodecSpec base, List<Rule> rules) implements CodecSpe
   }
 
   @Override
-  public ExchangeMode routing() {
+  public ExchangePattern routing() {
     return base.routing();
   }
 

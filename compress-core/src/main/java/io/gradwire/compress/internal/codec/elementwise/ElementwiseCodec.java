@@ -23,7 +23,7 @@ import io.gradwire.compress.internal.codec.StatelessCodec;
 import io.gradwire.compress.internal.codec.state.OwnerResidual;
 import io.gradwire.compress.internal.codec.state.OwnerSlicing;
 import io.gradwire.compress.internal.codec.state.RangeResiduals;
-import io.gradwire.compress.internal.frame.FrameHeader;
+import io.gradwire.compress.internal.frame.CodecFrameHeader;
 import io.gradwire.compress.internal.frame.FrameSlice;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.KernelChoice;
@@ -91,7 +91,7 @@ final class ElementwiseCodec extends StatefulCodec {
     super(spec, layout, choice);
     this.spec = spec;
     codec = spec.statelessCodec(kernels);
-    fingerprint = FrameHeader.fingerprint(spec.text(), layout);
+    fingerprint = CodecFrameHeader.fingerprint(spec.text(), layout);
     // The codec none sends the compressed parts as dense ones.
     PartView encoded =
         spec.isUncompressed() ? PartView.of(layout) : PartView.of(layout, COMPRESSED);
@@ -283,8 +283,8 @@ final class ElementwiseCodec extends StatefulCodec {
     DataType type = scale == 1 ? tensor.dataType() : DataType.FLOAT32;
     long encodedOffset = encodedOffset(type);
     frame.resize(encodedOffset + codec.maxBytes(compressed.parts.length(), type));
-    new FrameHeader(type, 1).write(frame, fingerprint);
-    Tensor whole = frame.asTensor(FrameHeader.BYTES, uncompressed.length(), type);
+    new CodecFrameHeader(type, 1).write(frame, fingerprint);
+    Tensor whole = frame.asTensor(CodecFrameHeader.BYTES, uncompressed.length(), type);
     kernels.copy(uncompressed.view(tensor), whole);
     if (scale != 1) {
       uncompressed.forEach(
@@ -303,7 +303,7 @@ final class ElementwiseCodec extends StatefulCodec {
   }
 
   private long encodedOffset(DataType type) {
-    return FrameHeader.BYTES + uncompressed.length() * type.bytes() + padding(type);
+    return CodecFrameHeader.BYTES + uncompressed.length() * type.bytes() + padding(type);
   }
 
   private int padding(DataType type) {
@@ -328,7 +328,7 @@ final class ElementwiseCodec extends StatefulCodec {
 
   private Sections parseFrame(Frame from) {
     PagedFrame source = PagedFrame.cast(from);
-    FrameHeader header = FrameHeader.read(source, fingerprint);
+    CodecFrameHeader header = CodecFrameHeader.read(source, fingerprint);
     long encodedOffset = encodedOffset(header.type());
     if (header.density() != 1) {
       throw new CorruptFrameException("the frame's header does not fit " + spec.text());
@@ -342,7 +342,7 @@ final class ElementwiseCodec extends StatefulCodec {
     FrameSlice encoded = new FrameSlice(source, encodedOffset, source.size() - encodedOffset);
     codec.validate(encoded, compressed.parts.length(), keepsResidual());
     return new Sections(
-        source.asTensor(FrameHeader.BYTES, uncompressed.length(), header.type()), encoded);
+        source.asTensor(CodecFrameHeader.BYTES, uncompressed.length(), header.type()), encoded);
   }
 
   @Override

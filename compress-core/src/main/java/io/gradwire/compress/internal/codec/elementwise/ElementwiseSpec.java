@@ -2,7 +2,7 @@ package io.gradwire.compress.internal.codec.elementwise;
 
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.ExchangeMode;
+import io.gradwire.compress.internal.codec.ExchangePattern;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.codec.StatelessCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
@@ -30,7 +30,7 @@ public record ElementwiseSpec(
 
   public static ElementwiseSpec parseLossless(SpecParser text) {
     if (text.name().equals("lz4")) {
-      ExchangeMode.readOption(text);
+      ExchangePattern.readOption(text);
     }
     return new ElementwiseSpec(text.name(), text.options(), null, false, 0);
   }
@@ -46,7 +46,7 @@ public record ElementwiseSpec(
       stochastic = text.choice("rounding", "nearest", "nearest", "stochastic").equals("stochastic");
       seed = text.wholeNumber("seed", 0, 0, (long) 1e15);
     }
-    ExchangeMode.readOption(text);
+    ExchangePattern.readOption(text);
     return new ElementwiseSpec(
         text.name(), text.options(), new Quantizer(format, block, stochastic), feedback, seed);
   }

@@ -1,6 +1,6 @@
 package io.gradwire.compress.internal.codec.elementwise;
 
-import static io.gradwire.compress.internal.frame.FrameHeader.TYPES;
+import static io.gradwire.compress.internal.frame.CodecFrameHeader.TYPES;
 
 import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.DataType;

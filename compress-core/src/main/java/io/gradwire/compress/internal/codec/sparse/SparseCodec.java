@@ -10,7 +10,7 @@ import io.gradwire.compress.internal.codec.CodecChunk;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.codec.StatefulCodec;
-import io.gradwire.compress.internal.frame.FrameHeader;
+import io.gradwire.compress.internal.frame.CodecFrameHeader;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.SparseVector;
@@ -54,7 +54,7 @@ final class SparseCodec extends StatefulCodec {
     // The option exchange does not affect a frame, so it stays out of the fingerprint.
     Map<String, String> options = new LinkedHashMap<>(spec.options());
     options.remove("exchange");
-    fingerprint = FrameHeader.fingerprint(SpecParser.format(spec.name(), options), layout);
+    fingerprint = CodecFrameHeader.fingerprint(SpecParser.format(spec.name(), options), layout);
     gradients = PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE);
     frozen = PartView.of(layout, Layout.Kind.FROZEN);
     keepState(new CodecCheckpointHeader(spec, layout), stepCount, feedback);
@@ -112,8 +112,8 @@ final class SparseCodec extends StatefulCodec {
     float factor = checkAndClip(tensor, scale, members);
     double density = spec.densityAt(step);
     frame.resize(maxFrameBytes(step));
-    new FrameHeader(DataType.FLOAT32, density).write(frame, fingerprint);
-    BitWriter out = new BitWriter(frame, FrameHeader.BYTES);
+    new CodecFrameHeader(DataType.FLOAT32, density).write(frame, fingerprint);
+    BitWriter out = new BitWriter(frame, CodecFrameHeader.BYTES);
     ranges.forEach(range -> range.compress(tensor, factor, density, out));
     out.finish();
     return frame;
@@ -148,7 +148,7 @@ final class SparseCodec extends StatefulCodec {
     for (TopKRange range : ranges) {
       bits += range.section.maxBits((int) range.entryCount(density));
     }
-    return FrameHeader.BYTES + (bits + 7) / 8;
+    return CodecFrameHeader.BYTES + (bits + 7) / 8;
   }
 
   @Override
@@ -184,14 +184,14 @@ final class SparseCodec extends StatefulCodec {
   }
 
   private void decode(PagedFrame source, int addend) {
-    FrameHeader header = FrameHeader.read(source, fingerprint);
+    CodecFrameHeader header = CodecFrameHeader.read(source, fingerprint);
     double density = header.density();
     if (header.type() != DataType.FLOAT32
         || density < spec.density()
         || density > spec.densityAt(0)) {
       throw new CorruptFrameException("the frame's header does not fit " + spec.text());
     }
-    BitReader in = new BitReader(source, FrameHeader.BYTES);
+    BitReader in = new BitReader(source, CodecFrameHeader.BYTES);
     for (TopKRange range : ranges) {
       range.section.read(in, (int) range.entryCount(density), range.section.bufferFor(addend));
     }

@@ -2,7 +2,7 @@ package io.gradwire.compress.internal.codec.sparse;
 
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.ExchangeMode;
+import io.gradwire.compress.internal.codec.ExchangePattern;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.spec.SpecParser;
@@ -41,7 +41,7 @@ public record SparseSpec(
     double clip = text.numberOrWord("clip", "off", 0, c -> c >= 0, "a norm above 0");
     long warmup = text.wholeNumber("warmup", 0, 0, 1_000_000_000);
     boolean perPart = text.choice("scope", "layout", "layout", "tensor").equals("tensor");
-    ExchangeMode.readOption(text);
+    ExchangePattern.readOption(text);
     return new SparseSpec(
         text.name(),
         text.options(),
