@@ -1,6 +1,6 @@
-// Quantizes activations and their deltas. DeltaQuantizer.java defines the results, and
-// DeltaFormat.java the byte format. A launch covers fewer than 2^31 elements, and its encoded bytes
-// are padded to a multiple of 16.
+// Quantizes activations and their deltas. ActivationQuantizer.java defines the results, and
+// ActivationQuantizationFormat.java the byte format. A launch covers fewer than 2^31 elements, and
+// its encoded bytes are padded to a multiple of 16.
 #include "octet.cuh"
 
 constexpr int HEADER_BYTES = 4;

@@ -39,7 +39,7 @@ public final class Coordinator {
   }
 
   private final GroupCoordinator world;
-  private final SubgroupRegistry subgroups;
+  private final SubgroupCoordinators subgroups;
   private final Map<Client, GroupCoordinator> groupByClient = new HashMap<>();
   private TrustConfig trust = TrustConfig.NONE;
   private long ticks;
@@ -53,7 +53,8 @@ public final class Coordinator {
             rank -> true,
             worker -> trust.allowsRank(worker.key(), worker.rank()));
     subgroups =
-        new SubgroupRegistry(world, store, worker -> trust.allows(worker.key(), PeerRole.WORKER));
+        new SubgroupCoordinators(
+            world, store, worker -> trust.allows(worker.key(), PeerRole.WORKER));
   }
 
   /** Creates a coordinator that runs in rank 0. It writes to its store, but never reads it. */

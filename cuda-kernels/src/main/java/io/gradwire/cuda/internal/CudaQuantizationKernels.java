@@ -2,7 +2,7 @@ package io.gradwire.cuda.internal;
 
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.FrameSlice;
-import io.gradwire.compress.internal.kernel.DeltaFormat;
+import io.gradwire.compress.internal.kernel.ActivationQuantizationFormat;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Quantizer;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
@@ -74,7 +74,8 @@ interface CudaQuantizationKernels extends Kernels {
   }
 
   @Override
-  default void encodeDelta(Tensor x, @Nullable Tensor base, DeltaFormat code, FrameSlice out) {
+  default void encodeDelta(
+      Tensor x, @Nullable Tensor base, ActivationQuantizationFormat code, FrameSlice out) {
     int lanes = lanesFor(code.block());
     forEachChunk(
         x.length(),
@@ -101,7 +102,8 @@ interface CudaQuantizationKernels extends Kernels {
   }
 
   @Override
-  default void decodeDelta(FrameSlice from, DeltaFormat code, boolean accumulate, Tensor out) {
+  default void decodeDelta(
+      FrameSlice from, ActivationQuantizationFormat code, boolean accumulate, Tensor out) {
     forEachChunk(
         out.length(),
         1,

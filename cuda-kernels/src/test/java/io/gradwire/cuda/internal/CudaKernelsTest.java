@@ -8,7 +8,7 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.FrameSlice;
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.compress.internal.kernel.DeltaFormat;
+import io.gradwire.compress.internal.kernel.ActivationQuantizationFormat;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.MatrixView;
@@ -279,7 +279,8 @@ class CudaKernelsTest {
     trials(
         6,
         length -> {
-          DeltaFormat code = new DeltaFormat(2 + random.nextInt(7), 8 + 8 * random.nextInt(32));
+          ActivationQuantizationFormat code =
+              new ActivationQuantizationFormat(2 + random.nextInt(7), 8 + 8 * random.nextInt(32));
           FrameSlice run = frameSlice(code.bytes(length));
           kernels.encodeDelta(
               arbitraryTensor(length),

@@ -6,8 +6,8 @@ import static io.gradwire.experiments.simulation.PlantedBug.replacing;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.gradwire.experiments.simulation.collectives.CollectivesScenario;
-import io.gradwire.experiments.simulation.collectives.SimWorkload;
-import io.gradwire.experiments.simulation.collectives.SimWorkload.SumCollective;
+import io.gradwire.experiments.simulation.collectives.SimWorkerCallMix;
+import io.gradwire.experiments.simulation.collectives.SimWorkerCallMix.SumCollective;
 import io.gradwire.experiments.simulation.server.ServerScenario;
 import io.gradwire.experiments.simulation.world.Fault;
 import io.gradwire.experiments.simulation.world.SimScheduler;
@@ -75,7 +75,7 @@ class PlantedBugsTest {
   }
 
   private static boolean crashesAmongSeparateResults(CollectivesScenario job) {
-    SimWorkload workload = job.workload();
+    SimWorkerCallMix workload = job.workload();
     return job.isElastic()
         && workload.sumsEvery() == 2
         && Set.of(SumCollective.REDUCE_SCATTER, SumCollective.ALL_TO_ALL).contains(workload.sum())

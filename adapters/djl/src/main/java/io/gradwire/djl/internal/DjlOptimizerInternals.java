@@ -35,7 +35,7 @@ final class DjlOptimizerInternals {
       DjlReflection.findField(Optimizer.class, "beginNumUpdate");
   private final Map<String, Integer> updateCounts;
   private final Map<String, Field> settings = new LinkedHashMap<>();
-  private final List<DjlLearningRateSchedule> trackers = new ArrayList<>();
+  private final List<DjlTrackerWrapper> trackers = new ArrayList<>();
   private final List<Map<String, Map<Device, NDArray>>> stateMaps = new ArrayList<>();
 
   @SuppressWarnings("unchecked") // The fields' declared types make the casts safe.
@@ -52,7 +52,7 @@ final class DjlOptimizerInternals {
       if (value != null && field.getGenericType().getTypeName().equals(STATE_MAP_TYPE)) {
         stateMaps.add((Map<String, Map<Device, NDArray>>) value);
       } else if (value instanceof ParameterTracker tracker) {
-        trackers.add(new DjlLearningRateSchedule(tracker));
+        trackers.add(new DjlTrackerWrapper(tracker));
       } else if (type.isPrimitive() || type.isEnum() || type == String.class) {
         settings.put(field.getName(), field);
       } else {
@@ -85,7 +85,7 @@ final class DjlOptimizerInternals {
                 field != null ? field : DjlReflection.findField(Optimizer.class, name), optimizer));
   }
 
-  List<DjlLearningRateSchedule> trackers() {
+  List<DjlTrackerWrapper> trackers() {
     return trackers;
   }
 
@@ -128,7 +128,7 @@ final class DjlOptimizerInternals {
 
   void setUpdateCount(List<DjlParameter> parameters, int updates) {
     if (updates < readInt(numUpdateField)) {
-      trackers.forEach(DjlLearningRateSchedule::rewind);
+      trackers.forEach(DjlTrackerWrapper::rewind);
     }
     DjlReflection.set(numUpdateField, optimizer, updates);
     parameters.forEach(parameter -> updateCounts.put(parameter.id(), updates));

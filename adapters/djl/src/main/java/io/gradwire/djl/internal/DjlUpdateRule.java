@@ -80,7 +80,7 @@ final class DjlUpdateRule {
    */
   List<String> describeInitialRates(List<DjlParameter> parameters) {
     List<String> lines = new ArrayList<>();
-    for (DjlLearningRateSchedule tracker : internals.trackers()) {
+    for (DjlTrackerWrapper tracker : internals.trackers()) {
       parameters.stream()
           .filter(parameter -> tracker.customInitialRates(parameter.id()).isEmpty())
           .forEach(
@@ -97,7 +97,7 @@ final class DjlUpdateRule {
    */
   List<String> describe(List<DjlParameter> parameters) {
     List<String> lines = new ArrayList<>(internals.describe());
-    for (DjlLearningRateSchedule tracker : internals.trackers()) {
+    for (DjlTrackerWrapper tracker : internals.trackers()) {
       for (DjlParameter parameter : parameters) {
         tracker
             .customInitialRates(parameter.id())

@@ -2,7 +2,7 @@ package io.gradwire.compress.internal.codec;
 
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.internal.codec.elementwise.ElementwiseSpec;
-import io.gradwire.compress.internal.kernel.DeltaFormat;
+import io.gradwire.compress.internal.kernel.ActivationQuantizationFormat;
 import io.gradwire.compress.internal.spec.SpecParser;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
@@ -16,21 +16,21 @@ import org.jspecify.annotations.Nullable;
 public record ActivationCodecSpec(
     String name,
     Map<String, String> options,
-    DeltaFormat forward,
-    DeltaFormat backward,
+    ActivationQuantizationFormat forward,
+    ActivationQuantizationFormat backward,
     @Nullable DataType buffer)
     implements NonGradientSpec {
 
   static ActivationCodecSpec parse(SpecParser text) {
     int forward = (int) text.wholeNumber("forward", 4, 2, 8);
     int backward = (int) text.wholeNumber("backward", 8, 2, 8);
-    int block = ElementwiseSpec.readBlock(text, 128, DeltaFormat.MAX_BLOCK);
+    int block = ElementwiseSpec.readBlock(text, 128, ActivationQuantizationFormat.MAX_BLOCK);
     DataType buffer = text.name().equals("aqsgd") ? readBuffer(text) : null;
     return new ActivationCodecSpec(
         text.name(),
         text.options(),
-        new DeltaFormat(forward, block),
-        new DeltaFormat(backward, block),
+        new ActivationQuantizationFormat(forward, block),
+        new ActivationQuantizationFormat(backward, block),
         buffer);
   }
 

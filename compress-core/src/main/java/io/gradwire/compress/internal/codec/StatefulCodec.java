@@ -58,7 +58,7 @@ public abstract class StatefulCodec implements Compressor, CodecState {
   protected final List<CodecChunk> chunks = new ArrayList<>();
 
   /** Counts the calls of {@link #compress(Tensor)}. */
-  protected final StepCount stepCount = new StepCount();
+  protected final CompressorStepCounter stepCount = new CompressorStepCounter();
 
   /** The step that has begun, or null if this rank has no gradient in it. */
   protected @Nullable StepParams begun;

@@ -38,15 +38,17 @@ interface CpuQuantizationKernels extends Kernels {
         });
   }
 
-  private void forEachStrip(DeltaFormat code, long length, StripStep<DeltaQuantizer> step) {
+  private void forEachStrip(
+      ActivationQuantizationFormat code, long length, StripStep<ActivationQuantizer> step) {
     CpuTileRunner runner = runner();
     runner.split(
         length,
         (s, from, to) -> {
           if (s.deltaQuantizer == null) {
-            s.deltaQuantizer = new DeltaQuantizer(runner.loops);
+            s.deltaQuantizer = new ActivationQuantizer(runner.loops);
           }
-          forStripsIn(s.deltaQuantizer, DeltaQuantizer.stripLength(code), from, to, length, step);
+          forStripsIn(
+              s.deltaQuantizer, ActivationQuantizer.stripLength(code), from, to, length, step);
         });
   }
 
@@ -86,12 +88,14 @@ interface CpuQuantizationKernels extends Kernels {
   }
 
   @Override
-  default void encodeDelta(Tensor x, @Nullable Tensor base, DeltaFormat code, FrameSlice out) {
+  default void encodeDelta(
+      Tensor x, @Nullable Tensor base, ActivationQuantizationFormat code, FrameSlice out) {
     forEachStrip(code, x.length(), (coder, at, n) -> coder.encode(x, base, code, at, n, out));
   }
 
   @Override
-  default void decodeDelta(FrameSlice encoded, DeltaFormat code, boolean adds, Tensor out) {
+  default void decodeDelta(
+      FrameSlice encoded, ActivationQuantizationFormat code, boolean adds, Tensor out) {
     forEachStrip(
         code, out.length(), (coder, at, n) -> coder.decode(encoded, code, adds, at, n, out));
   }

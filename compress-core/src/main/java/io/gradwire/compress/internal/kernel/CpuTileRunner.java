@@ -24,7 +24,7 @@ final class CpuTileRunner {
     int maxKey;
     @Nullable RebaseTiles rebaseTiles;
     @Nullable BlockQuantizer blockQuantizer;
-    @Nullable DeltaQuantizer deltaQuantizer;
+    @Nullable ActivationQuantizer deltaQuantizer;
 
     private void release() {
       input.release();

@@ -225,12 +225,14 @@ final class DispatchingKernels implements Kernels {
   }
 
   @Override
-  public void encodeDelta(Tensor x, @Nullable Tensor base, DeltaFormat code, FrameSlice out) {
+  public void encodeDelta(
+      Tensor x, @Nullable Tensor base, ActivationQuantizationFormat code, FrameSlice out) {
     kernelsFor(x, base).encodeDelta(x, base, code, out);
   }
 
   @Override
-  public void decodeDelta(FrameSlice encoded, DeltaFormat code, boolean adds, Tensor out) {
+  public void decodeDelta(
+      FrameSlice encoded, ActivationQuantizationFormat code, boolean adds, Tensor out) {
     kernelsFor(out).decodeDelta(encoded, code, adds, out);
   }
 

@@ -76,9 +76,9 @@ public final class KernelTestCases {
     for (Quantizer.Format format : Quantizer.Format.values()) {
       addQuantization("", new Quantizer(format, 256, false), format.hasBlocks());
     }
-    addDeltas(new DeltaFormat(2, 128));
+    addDeltas(new ActivationQuantizationFormat(2, 128));
     if (edgeCases) {
-      addDeltas(new DeltaFormat(7, 24));
+      addDeltas(new ActivationQuantizationFormat(7, 24));
       addQuantization(" at random", new Quantizer(Quantizer.Format.INT2, 40, true), false);
       addQuantization(" in long blocks", new Quantizer(Quantizer.Format.INT4, 1000, true), true);
       addHalves(DataType.FLOAT16);
@@ -198,7 +198,7 @@ public final class KernelTestCases {
         out);
   }
 
-  private void addDeltas(DeltaFormat code) {
+  private void addDeltas(ActivationQuantizationFormat code) {
     FrameSlice encoded = new FrameSlice(frame, 0, code.bytes(length));
     add(
         "encode delta" + code.bits(),

@@ -161,15 +161,16 @@ public interface Kernels extends AutoCloseable {
    * Encodes {@code x - base}, or x if there is no base. Adds the decoded delta to the base, exactly
    * as {@link #decodeDelta} does.
    *
-   * @param out has {@link DeltaFormat#bytes} bytes for the length of x
+   * @param out has {@link ActivationQuantizationFormat#bytes} bytes for the length of x
    */
-  void encodeDelta(Tensor x, @Nullable Tensor base, DeltaFormat code, FrameSlice out);
+  void encodeDelta(
+      Tensor x, @Nullable Tensor base, ActivationQuantizationFormat code, FrameSlice out);
 
   /**
    * Decodes a delta of the length of {@code out}, and adds it to {@code out} or overwrites that. A
    * finite result is clamped to the range of a 16-bit type. Any bytes are a valid encoding.
    */
-  void decodeDelta(FrameSlice encoded, DeltaFormat code, boolean adds, Tensor out);
+  void decodeDelta(FrameSlice encoded, ActivationQuantizationFormat code, boolean adds, Tensor out);
 
   void copy(Tensor from, Tensor to);
 

@@ -28,14 +28,15 @@ class DeltaKernelTest {
     return values;
   }
 
-  private static FrameSlice bufferFor(DeltaFormat code, int length) {
+  private static FrameSlice bufferFor(ActivationQuantizationFormat code, int length) {
     return FrameSlice.of(Frame.of(new byte[(int) code.bytes(length)]));
   }
 
   @ParameterizedTest
   @ValueSource(ints = {2, 3, 4, 5, 6, 7, 8})
   void bothEndsHoldTheSameBitsCloseToTheActivation(int bits) {
-    DeltaFormat code = new DeltaFormat(bits, bits == 3 ? 40 : 128);
+    ActivationQuantizationFormat code =
+        new ActivationQuantizationFormat(bits, bits == 3 ? 40 : 128);
     int length = bits == 3 ? 1_100_003 : 5003;
     float[] x = gaussian(length, 1);
     float[] old = gaussian(length, 2);
@@ -67,7 +68,7 @@ class DeltaKernelTest {
    */
   @Test
   void twoBitsLeaveASeventhOfAGaussianDeltasVarianceAndLaterDeltasSendTheRest() {
-    DeltaFormat code = new DeltaFormat(2, 128);
+    ActivationQuantizationFormat code = new ActivationQuantizationFormat(2, 128);
     float[] x = gaussian(12_800, 1);
     float[] base = new float[x.length];
     double[] errors = new double[4];
@@ -84,7 +85,7 @@ class DeltaKernelTest {
   @Test
   void twoBitsUseAllFourLevelsAndABadBlockSpoilsOnlyItself() {
     float[] x = {-1, 0, 1, 2, 0.4f, 1.6f, -0.6f, 2, Float.POSITIVE_INFINITY};
-    DeltaFormat code = new DeltaFormat(2, 8);
+    ActivationQuantizationFormat code = new ActivationQuantizationFormat(2, 8);
     FrameSlice run = bufferFor(code, x.length);
     vector.encodeDelta(Tensor.wrap(x), null, code, run);
     vector.decodeDelta(run, code, false, Tensor.wrap(x));

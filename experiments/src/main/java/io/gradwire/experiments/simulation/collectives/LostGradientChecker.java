@@ -24,7 +24,7 @@ final class LostGradientChecker {
   /** Gradients are whole numbers, and the fp32 rounding error of their means is far below this. */
   private static final double TOLERANCE = 0.1;
 
-  private final SimWorkload workload;
+  private final SimWorkerCallMix workload;
   private final Set<Long> deliveredRounds = new HashSet<>();
   private final long[] contributed = new long[GRADIENT_LENGTH / BLOCK_LENGTH];
   private final double[] delivered = new double[contributed.length];
@@ -32,7 +32,7 @@ final class LostGradientChecker {
   private final boolean[] mustBalance = new boolean[contributed.length];
   private int blockCount;
 
-  LostGradientChecker(SimWorkload workload) {
+  LostGradientChecker(SimWorkerCallMix workload) {
     this.workload = workload;
   }
 

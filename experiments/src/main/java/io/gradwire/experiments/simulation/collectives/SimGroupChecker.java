@@ -32,7 +32,7 @@ final class SimGroupChecker {
   final List<SimGroupWorker> workers = new ArrayList<>();
 
   private final SimScheduler scheduler;
-  private final SimWorkload workload;
+  private final SimWorkerCallMix workload;
   private final SimGroupFaultHistory faults;
   private final Map<RoundInView, ObservedRoundResult> resultsByView = new HashMap<>();
 
@@ -49,7 +49,7 @@ final class SimGroupChecker {
 
   SimGroupChecker(
       SimNetwork network,
-      SimWorkload workload,
+      SimWorkerCallMix workload,
       SimGroupFaultHistory faults,
       ProtocolConfig config,
       int roundCount) {

@@ -3,7 +3,7 @@ package io.gradwire.experiments.simulation.collectives;
 import static io.gradwire.experiments.invariants.InvariantViolation.check;
 
 import io.gradwire.compress.Tensor;
-import io.gradwire.experiments.simulation.collectives.SimWorkload.TransferMode;
+import io.gradwire.experiments.simulation.collectives.SimWorkerCallMix.TransferMode;
 import io.gradwire.internal.call.CallContext;
 import io.gradwire.internal.call.TensorTransfer;
 import io.gradwire.internal.exchange.RoundResult;

@@ -13,8 +13,8 @@ import java.util.Arrays;
 import java.util.List;
 
 /**
- * One stateless collective call of a {@link SimWorkload}, and the sum of all inputs as computed
- * from the call's outputs.
+ * One stateless collective call of a {@link SimWorkerCallMix}, and the sum of all inputs as
+ * computed from the call's outputs.
  */
 final class SimSummingCollective {
   final CollectiveOp call;
@@ -28,7 +28,7 @@ final class SimSummingCollective {
    */
   private int factor = 1;
 
-  SimSummingCollective(SimWorkload.SumCollective kind, CallContext context, float[] input) {
+  SimSummingCollective(SimWorkerCallMix.SumCollective kind, CallContext context, float[] input) {
     length = input.length;
     call =
         switch (kind) {

@@ -39,7 +39,7 @@ final class SimWorkerCalls {
   final CallContext context;
   private final int rank;
   private final SplittableRandom random;
-  private final SimWorkload workload;
+  private final SimWorkerCallMix workload;
   private final SimGroupChecker group;
   private final RoundChecker.WorkerHistory history;
   private final BooleanSupplier skipsWeights;
@@ -56,7 +56,7 @@ final class SimWorkerCalls {
 
   SimWorkerCalls(
       SimProcess process,
-      SimWorkload workload,
+      SimWorkerCallMix workload,
       SimGroupChecker group,
       BooleanSupplier skipsWeights) {
     this.workload = workload;

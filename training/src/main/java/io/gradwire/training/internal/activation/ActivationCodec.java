@@ -4,7 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.FrameSlice;
-import io.gradwire.compress.internal.kernel.DeltaFormat;
+import io.gradwire.compress.internal.kernel.ActivationQuantizationFormat;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.wire.MalformedMessageException;
 import java.util.Locale;
@@ -32,10 +32,10 @@ class ActivationCodec {
   static final float MAX_MAGNITUDE = 0x1p64f;
 
   final Kernels kernels;
-  private final @Nullable DeltaFormat format;
+  private final @Nullable ActivationQuantizationFormat format;
 
   /** With a null format every sample is sent uncompressed. */
-  ActivationCodec(Kernels kernels, @Nullable DeltaFormat format) {
+  ActivationCodec(Kernels kernels, @Nullable ActivationQuantizationFormat format) {
     this.kernels = kernels;
     this.format = format;
   }

@@ -3,7 +3,7 @@ package io.gradwire.training.internal.activation;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.compress.internal.kernel.DeltaFormat;
+import io.gradwire.compress.internal.kernel.ActivationQuantizationFormat;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.tensor.HalfFloats;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
@@ -44,11 +44,11 @@ final class AqSgdCodec extends ActivationCodec {
    */
   private static final float HEADROOM = 8;
 
-  private final DeltaFormat deltaFormat;
+  private final ActivationQuantizationFormat deltaFormat;
   private final ActivationCache cache;
   private final PagedFrame staging = new PagedFrame();
 
-  AqSgdCodec(Kernels kernels, DeltaFormat deltaFormat, ActivationCache cache) {
+  AqSgdCodec(Kernels kernels, ActivationQuantizationFormat deltaFormat, ActivationCache cache) {
     super(kernels, deltaFormat);
     this.deltaFormat = deltaFormat;
     this.cache = cache;

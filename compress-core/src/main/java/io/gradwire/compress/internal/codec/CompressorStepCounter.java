@@ -5,7 +5,7 @@ import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.codec.state.CodecState;
 
 /** The number of steps that a compressor has run. It sets the warm-up, and seeds the rounding. */
-public final class StepCount implements CodecState {
+public final class CompressorStepCounter implements CodecState {
   private static final String ENTRY = "codec/steps";
 
   /** Low enough that a restored step count cannot overflow. */

@@ -23,7 +23,7 @@ import org.jspecify.annotations.Nullable;
  * which is created when its first worker asks to join and removed with its last member. It also
  * stores the views, since those of the world and of all sub-groups make up one entry.
  */
-final class SubgroupRegistry {
+final class SubgroupCoordinators {
   static final int MAX_GROUPS = 1024;
 
   /**
@@ -52,7 +52,7 @@ final class SubgroupRegistry {
   /** Whether a sub-group may be running of which there is no record. */
   private boolean partial = true;
 
-  SubgroupRegistry(GroupCoordinator world, ViewStore store, Predicate<MemberInfo> allowed) {
+  SubgroupCoordinators(GroupCoordinator world, ViewStore store, Predicate<MemberInfo> allowed) {
     this.allowed = allowed;
     this.world = world;
     this.store = store;

@@ -18,7 +18,7 @@ import java.util.SplittableRandom;
  * @param sites the number of sites that the ranks are spread over, or 0 for none
  * @param transfers whether and how the workers run a {@link SimSendReceiveWorkload}
  */
-public record SimWorkload(
+public record SimWorkerCallMix(
     String spec,
     boolean plainReducer,
     int sumsEvery,
@@ -71,7 +71,7 @@ public record SimWorkload(
    */
   private static final int PROBED_LENGTH = 330_000;
 
-  static SimWorkload draw(SplittableRandom random) {
+  static SimWorkerCallMix draw(SplittableRandom random) {
     String spec = SimScenario.oneOf(SPECS, random);
     int sumsEvery = random.nextBoolean() ? 2 + random.nextInt(3) : Integer.MAX_VALUE;
     SumCollective sum =
@@ -84,7 +84,7 @@ public record SimWorkload(
           case 1 -> dense && sum == SumCollective.ALL_REDUCE && sumsEvery == 2 ? PROBED_LENGTH : 16;
           default -> 16;
         };
-    return new SimWorkload(
+    return new SimWorkerCallMix(
         spec,
         !spec.startsWith("local") && random.nextInt(4) == 0,
         sumsEvery,

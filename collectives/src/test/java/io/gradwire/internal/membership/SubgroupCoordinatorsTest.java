@@ -19,7 +19,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
 /** The coordinator's decisions on sub-groups, in scripted scenarios on a fake clock. */
-class SubgroupRegistryTest {
+class SubgroupCoordinatorsTest {
   private static final long TIMEOUT_NS = 4_000_000_000L;
   private static final AgreedGroupSettings WORLD = new AgreedGroupSettings(4, 2);
   private static final AgreedGroupSettings ODD = WORLD.subgroup("odd", List.of(3, 1));
@@ -216,11 +216,11 @@ class SubgroupRegistryTest {
   @Test
   void theNumberOfGroupsIsBoundedAndOneThatNobodyWaitsForIsForgotten() {
     List<Worker> waiting =
-        IntStream.rangeClosed(0, SubgroupRegistry.MAX_GROUPS)
+        IntStream.rangeClosed(0, SubgroupCoordinators.MAX_GROUPS)
             .mapToObj(i -> new Worker(WORLD.subgroup("g" + i, List.of(0, 1)), 0).dial())
             .toList();
-    assertThat(waiting.get(SubgroupRegistry.MAX_GROUPS - 1).decisions).isEmpty();
-    assertThat(waiting.get(SubgroupRegistry.MAX_GROUPS).decisions)
+    assertThat(waiting.get(SubgroupCoordinators.MAX_GROUPS - 1).decisions).isEmpty();
+    assertThat(waiting.get(SubgroupCoordinators.MAX_GROUPS).decisions)
         .containsExactly(Decision.REFUSED);
 
     waiting.forEach(coordinator::onDisconnect);

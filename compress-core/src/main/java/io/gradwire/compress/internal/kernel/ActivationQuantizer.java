@@ -8,9 +8,10 @@ import java.util.Arrays;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Encodes and decodes the {@link DeltaFormat} on one thread, one strip of whole blocks at a time.
+ * Encodes and decodes the {@link ActivationQuantizationFormat} on one thread, one strip of whole
+ * blocks at a time.
  */
-final class DeltaQuantizer {
+final class ActivationQuantizer {
   /** The inverse of a smaller step could overflow. Such a block decodes to zeros. */
   private static final float MIN_STEP = 0x1p-100f;
 
@@ -27,21 +28,27 @@ final class DeltaQuantizer {
   private final QuantizationLoops quantizationLoops;
   private final float[] deltas = new float[TensorTile.SIZE];
   private final float[] sums = new float[TensorTile.SIZE];
-  private final byte[] fields = new byte[DeltaFormat.MAX_BLOCK + Long.BYTES];
+  private final byte[] fields = new byte[ActivationQuantizationFormat.MAX_BLOCK + Long.BYTES];
   private final byte[] bytes =
-      new byte[(int) new DeltaFormat(8, 8).bytes(TensorTile.SIZE) + Long.BYTES];
+      new byte[(int) new ActivationQuantizationFormat(8, 8).bytes(TensorTile.SIZE) + Long.BYTES];
 
-  DeltaQuantizer(KernelLoops loops) {
+  ActivationQuantizer(KernelLoops loops) {
     this.loops = loops;
     quantizationLoops = loops.quantizationLoops();
   }
 
   /** The number of elements in a strip. */
-  static int stripLength(DeltaFormat code) {
+  static int stripLength(ActivationQuantizationFormat code) {
     return TensorTile.SIZE / code.block() * code.block();
   }
 
-  void encode(Tensor x, @Nullable Tensor base, DeltaFormat code, long at, int n, FrameSlice out) {
+  void encode(
+      Tensor x,
+      @Nullable Tensor base,
+      ActivationQuantizationFormat code,
+      long at,
+      int n,
+      FrameSlice out) {
     x.read(at, deltas, 0, n);
     if (base != null) {
       base.read(at, sums, 0, n);
@@ -63,7 +70,8 @@ final class DeltaQuantizer {
         quantizationLoops.addFields(fields, minimum(header), step(header), sums, i, count);
       }
       BitPacking.INTS.set(bytes, to, header);
-      BitPacking.packFields(fields, count, code.bits(), bytes, to + DeltaFormat.HEADER_BYTES);
+      BitPacking.packFields(
+          fields, count, code.bits(), bytes, to + ActivationQuantizationFormat.HEADER_BYTES);
     }
     out.frame().write(out.offset() + code.bytes(at), bytes, (int) code.bytes(n));
     if (base != null) {
@@ -77,7 +85,8 @@ final class DeltaQuantizer {
   private int header(int at, int n, int highest, float coverage) {
     int positive = quantizationLoops.maxBits(deltas, at, n, 0);
     int negative = quantizationLoops.maxBits(deltas, at, n, Integer.MIN_VALUE);
-    if (Math.max(positive, negative) >= SparseVector.magnitudeKey(DeltaFormat.LIMIT)) {
+    if (Math.max(positive, negative)
+        >= SparseVector.magnitudeKey(ActivationQuantizationFormat.LIMIT)) {
       return NAN_HEADER;
     }
     int below = upToBfloat16(SparseVector.magnitudeKey(Float.intBitsToFloat(negative) * coverage));
@@ -98,7 +107,13 @@ final class DeltaQuantizer {
     return Float.intBitsToFloat(header & UPPER_HALF);
   }
 
-  void decode(FrameSlice encoded, DeltaFormat code, boolean adds, long at, int n, Tensor out) {
+  void decode(
+      FrameSlice encoded,
+      ActivationQuantizationFormat code,
+      boolean adds,
+      long at,
+      int n,
+      Tensor out) {
     encoded.frame().read(encoded.offset() + code.bytes(at), bytes, (int) code.bytes(n));
     if (adds) {
       out.read(at, sums, 0, n);
@@ -109,7 +124,8 @@ final class DeltaQuantizer {
     for (int i = 0, from = 0; i < n; i += code.block(), from += size) {
       int count = Math.min(code.block(), n - i);
       int header = (int) BitPacking.INTS.get(bytes, from);
-      BitPacking.unpackFields(bytes, from + DeltaFormat.HEADER_BYTES, code.bits(), fields, count);
+      BitPacking.unpackFields(
+          bytes, from + ActivationQuantizationFormat.HEADER_BYTES, code.bits(), fields, count);
       quantizationLoops.addFields(fields, minimum(header), step(header), sums, i, count);
     }
     store(out, at, n);

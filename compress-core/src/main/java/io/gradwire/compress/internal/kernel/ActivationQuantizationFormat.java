@@ -10,7 +10,7 @@ package io.gradwire.compress.internal.kernel;
  * @param bits per element, from 2 to 8
  * @param block the elements per block, a multiple of 8 up to {@link #MAX_BLOCK}
  */
-public record DeltaFormat(int bits, int block) {
+public record ActivationQuantizationFormat(int bits, int block) {
   public static final int MAX_BLOCK = 256;
   public static final float LIMIT = 0x1p125f;
   public static final int HEADER_BYTES = 4;

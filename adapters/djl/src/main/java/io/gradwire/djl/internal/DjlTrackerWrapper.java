@@ -20,7 +20,7 @@ import java.util.Set;
  * list its hyperparameters and rewind it. DJL's {@code MultiFactorTracker} keeps its position, and
  * cannot go back to an earlier update by itself.
  */
-final class DjlLearningRateSchedule {
+final class DjlTrackerWrapper {
   private record InitialValue(Field field, Object owner, Object value) {}
 
   private final ParameterTracker tracker;
@@ -28,7 +28,7 @@ final class DjlLearningRateSchedule {
   private final List<ParameterTracker> customTrackers = new ArrayList<>();
   private final String description;
 
-  DjlLearningRateSchedule(ParameterTracker tracker) {
+  DjlTrackerWrapper(ParameterTracker tracker) {
     this.tracker = tracker;
     description = inspect(tracker);
   }
