@@ -158,7 +158,8 @@ final class SimGroupChecker {
     check(
         !faults.forbidsEviction() || mayBeOver() || kept == active.size(),
         "a member was evicted, though it could have been redialled");
-    if (view != null && kept == 0) {
+    // A view that only adds members loses nothing, even if no worker has heard of the last one.
+    if (view != null && kept == 0 && !next.members().containsAll(view.members())) {
       onStateLost();
     }
     view = next;
