@@ -98,6 +98,8 @@ class JoiningTest {
                         late -> {
                           assertThat(late.rank()).isEqualTo(1);
                           assertThat(late.view().isJoining()).isTrue();
+                          assertThat(late.view().toString())
+                              .matches("view \\d+ of ranks \\[[\\d, ]+], joining");
                           assertThat(late.view().members()).containsExactly(0, 1, 2);
                           Round first = program.run(late);
                           assertThat(late.view().isJoining()).isFalse();

@@ -35,4 +35,9 @@ record DefaultView(
     onAnswer.accept(leads);
     return leads;
   }
+
+  @Override
+  public String toString() {
+    return "view " + number + " of ranks " + members + (isJoining ? ", joining" : "");
+  }
 }
