@@ -58,7 +58,7 @@ public final class TrainOnSpark {
   static float[] train(Communicator world, Iterator<float[]> rows, Path checkpoints) {
     DataSetIterator shard = batches(rows);
     MultiLayerNetwork net = network();
-    try (Replica replica = GradwireDl4j.attach(net, world, "topk:density=0.1")) {
+    try (Replica replica = GradwireDl4j.attach(net, world, "int4")) {
       replica.resume(checkpoints);
       while (replica.epoch() < EPOCHS) {
         net.fit(shard);
