@@ -54,8 +54,7 @@ public final class Classifier {
       NDManager arrays = model.getNDManager();
 
       try (Communicator world = Communicator.fromEnvironment();
-          ReplicaTrainer trainer =
-              GradwireDjl.newTrainer(model, config, world, "topk:density=0.1")) {
+          ReplicaTrainer trainer = GradwireDjl.newTrainer(model, config, world, "int4")) {
         trainer.initialize(new Shape(1, FEATURES));
         while (trainer.replica().epoch() < 3) {
           EasyTrain.fit(trainer, 1, shard(arrays, world.rank()), shard(arrays, -1));
