@@ -27,6 +27,9 @@ final class DialPolicy {
 
   private static final int ROUND_TRIPS_TO_RECONNECT = 6;
 
+  /** Assumed until the first connection, since a refusal may come from a far peer's NAT. */
+  private static final long UNMEASURED_ROUND_TRIP_NS = 150 * MS;
+
   /**
    * The grace period for a worker that cannot be dialled, so that no refused dial can show its
    * death.
@@ -120,7 +123,8 @@ final class DialPolicy {
     if (!(undialable ? absent : direct.wasRefused() && (absent || coordinatorDown))) {
       suspectSinceNs = nowNs;
     }
-    long reconnectNs = direct.hasEverSucceeded() ? 0 : ROUND_TRIPS_TO_RECONNECT * roundTripNs;
+    long tripNs = everLinked ? roundTripNs : UNMEASURED_ROUND_TRIP_NS;
+    long reconnectNs = direct.hasEverSucceeded() ? 0 : ROUND_TRIPS_TO_RECONNECT * tripNs;
     long graceNs =
         undialable
             ? UNDIALABLE_GRACE_NS

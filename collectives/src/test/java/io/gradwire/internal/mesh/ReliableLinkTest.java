@@ -302,4 +302,16 @@ class ReliableLinkTest {
     assertThat(advanceTime(5, false, false)).containsOnlyNulls();
     assertThat(fakeConnections).isNotEmpty();
   }
+
+  @Test
+  void aPeerThatRefusesTheFirstDialGetsASecondToReturnToTheCoordinator() {
+    ends.forEach(end -> end.walled = true);
+    relayUp = false;
+
+    advanceTime(1, true, false);
+    assertThat(ends).allSatisfy(end -> assertThat(end.link.lossReason()).isNull());
+
+    advanceTime(1, true, false);
+    assertThat(ends).allSatisfy(end -> assertThat(end.link.lossReason()).isNotNull());
+  }
 }
