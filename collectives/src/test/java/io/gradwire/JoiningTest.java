@@ -304,6 +304,7 @@ class JoiningTest {
   @Test
   void anEvictedMembersSumThrowsAndItRejoinsAtTheReducer() throws Exception {
     try (ElasticGroup group = new ElasticGroup(3, 2, Map.of("GRADWIRE_PEER_TIMEOUT", "2s"))) {
+      CountDownLatch cutOff = new CountDownLatch(1);
       CountDownLatch evicted = new CountDownLatch(3);
       List<Round> rounds =
           group.run(
@@ -316,8 +317,12 @@ class JoiningTest {
                     return round;
                   }
                   for (float metric : new float[] {1, 100}) {
-                    if (world.rank() == 2 && step == 1 && metric == 100) {
+                    if (world.rank() != 2 && step == 1 && metric == 100) {
+                      // With the others' data, rank 2 could still finish this sum.
+                      assertThat(cutOff.await(1, TimeUnit.MINUTES)).isTrue();
+                    } else if (step == 1 && metric == 100) {
                       group.setDisconnected(world, true);
+                      cutOff.countDown();
                       assertThat(evicted.await(1, TimeUnit.MINUTES)).isTrue();
                       group.setDisconnected(world, false);
                       assertThatThrownBy(

@@ -113,8 +113,14 @@ public final class LocalGroup {
       for (CompletableFuture<T> future : futures) {
         try {
           results.add(future.get());
-        } catch (ExecutionException | InterruptedException e) {
-          failures.addSuppressed(e.getCause() == null ? e : e.getCause());
+        } catch (ExecutionException e) {
+          failures.addSuppressed(e.getCause());
+        } catch (InterruptedException timedOut) {
+          // Ranks that wait for a failed one may never end.
+          futures.stream()
+              .filter(CompletableFuture::isCompletedExceptionally)
+              .forEach(failed -> failures.addSuppressed(failed.handle((none, e) -> e).join()));
+          break;
         }
       }
       if (results.size() < count) {

@@ -30,10 +30,16 @@ class SubgroupFaultTest {
     return SubgroupTest.memberSum(group, world);
   }
 
-  /** Repeats {@link #memberSum} until it gives the wanted value. */
+  /** Repeats {@link #memberSum} until it gives the wanted value, through any eviction. */
   private static void awaitMemberSum(Communicator group, Communicator world, float wanted) {
-    while (memberSum(group, world) != wanted) {
-      Thread.yield();
+    while (true) {
+      try {
+        if (memberSum(group, world) == wanted) {
+          return;
+        }
+      } catch (NotJoinedException evicted) {
+        // A worker can finish a join point from messages that were sent before its eviction.
+      }
     }
   }
 

@@ -276,7 +276,7 @@ class SubgroupTest {
 
   private static Set<Thread> backgroundThreads() {
     return Thread.getAllStackTraces().keySet().stream()
-        .filter(thread -> thread.getName().equals("gradwire-keeper"))
+        .filter(thread -> thread.getName().equals("gradwire-protocol"))
         .collect(Collectors.toSet());
   }
 

@@ -13,6 +13,7 @@ import io.gradwire.Communicator;
 import io.gradwire.ElasticGroup;
 import io.gradwire.LocalGroup;
 import io.gradwire.MismatchException;
+import io.gradwire.NotJoinedException;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Layout;
@@ -356,8 +357,12 @@ class LocalUpdatesTest {
               while (local.steps() < lastStep.get()) {
                 descend(x, world.rank(), local.steps());
                 local.step();
-                if (callsBarrier) {
-                  world.barrier();
+                try {
+                  if (callsBarrier) {
+                    world.barrier();
+                  }
+                } catch (NotJoinedException evicted) {
+                  assertThat(victim).isTrue();
                 }
                 if (victim && local.steps() == 5 && !cutOff) {
                   group.kill(world);

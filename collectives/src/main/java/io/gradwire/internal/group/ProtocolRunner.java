@@ -65,7 +65,7 @@ final class ProtocolRunner {
   }
 
   void startBackgroundThread() {
-    backgroundThread.start("gradwire-keeper", new BackgroundHandler());
+    backgroundThread.start("gradwire-protocol", new BackgroundHandler());
   }
 
   /** Waits for the background thread, which ends as soon as the event queue is closed. */
