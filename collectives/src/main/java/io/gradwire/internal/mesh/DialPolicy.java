@@ -123,7 +123,9 @@ final class DialPolicy {
     if (!(undialable ? absent : direct.wasRefused() && (absent || coordinatorDown))) {
       suspectSinceNs = nowNs;
     }
-    long tripNs = everLinked ? roundTripNs : UNMEASURED_ROUND_TRIP_NS;
+    // The assumed round trips take at most half of the peer timeout.
+    long assumedNs = Math.min(UNMEASURED_ROUND_TRIP_NS, timeoutNs / 2 / ROUND_TRIPS_TO_RECONNECT);
+    long tripNs = everLinked ? roundTripNs : assumedNs;
     long reconnectNs = direct.hasEverSucceeded() ? 0 : ROUND_TRIPS_TO_RECONNECT * tripNs;
     long graceNs =
         undialable
