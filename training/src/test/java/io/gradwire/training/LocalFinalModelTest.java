@@ -82,6 +82,27 @@ class LocalFinalModelTest {
     assertThat(ends).containsOnly(ends.get(0));
   }
 
+  /** Each step checks the worker's weights while the last exchange updates the shared ones. */
+  @Test
+  void stepsDuringAnExchangeLeaveTheSharedWeightsAlone() {
+    List<Integer> hashes =
+        LocalGroup.run(
+            2,
+            world -> {
+              float[] x = new float[200_000];
+              Arrays.fill(x, 1);
+              try (LocalUpdates local = open(world, x, "local:every=60")) {
+                for (int step = 0; step < 1800; step++) {
+                  x[step] -= 1 + world.rank();
+                  local.step();
+                }
+                local.finish();
+              }
+              return Arrays.hashCode(x);
+            });
+    assertThat(hashes).containsOnly(hashes.get(0));
+  }
+
   /** Each worker moves its weights once, from 0 to where its data takes them. */
   private static List<float[]> finishedFrom(IntFunction<float[]> learned, double... examples) {
     return LocalGroup.run(

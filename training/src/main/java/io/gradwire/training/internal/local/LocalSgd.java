@@ -64,8 +64,11 @@ class LocalSgd implements AutoCloseable {
     kernels = world.settings().kernels().open();
     try {
       outerOptimizer = new OuterOptimizer(spec, adapter.layout(), kernels, adapter.weights());
+      // The training thread checks its weights during a round, so it cannot use the round's
+      // kernels.
       workerWeights =
-          new LocalSgdWorkerWeights(world.rank(), adapter, kernels, outerOptimizer, reducer);
+          new LocalSgdWorkerWeights(
+              world.rank(), adapter, model.kernels(), outerOptimizer, reducer);
       LocalSgdModelAccess localModel =
           new LocalSgdModelAccess(
               model, workerWeights, () -> stepsSinceExchange, world.settings().isElastic());

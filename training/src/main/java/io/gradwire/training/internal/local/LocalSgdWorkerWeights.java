@@ -130,7 +130,7 @@ final class LocalSgdWorkerWeights {
         "The weights of rank {} hold NaN or infinity, so it goes on from those of its last"
             + " exchange",
         rank);
-    outerOptimizer.revert(weights);
+    outerOptimizer.revert(weights, kernels);
     Tensor state = adapter.optimizerState();
     if (state.length() > 0 && !Float.isFinite(kernels.maxMagnitude(state))) {
       kernels.clear(state);

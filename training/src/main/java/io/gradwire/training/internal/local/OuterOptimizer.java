@@ -156,9 +156,12 @@ public final class OuterOptimizer {
     kernels.copy(workerWeights, baseline);
   }
 
-  /** Undoes a worker's steps since the last exchange. A round may run meanwhile. */
-  public void revert(Tensor workerWeights) {
-    kernels.copy(unfrozen.view(baseline), unfrozen.view(workerWeights));
+  /**
+   * Undoes a worker's steps since the last exchange. A round may run meanwhile, so the caller
+   * brings its own kernels.
+   */
+  public void revert(Tensor workerWeights, Kernels callersKernels) {
+    callersKernels.copy(unfrozen.view(baseline), unfrozen.view(workerWeights));
   }
 
   /** Puts the full difference between the shared weights and a worker's in {@link #change}. */
