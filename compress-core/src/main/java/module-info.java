@@ -21,10 +21,12 @@ module io.gradwire.compress {
       io.gradwire.training;
   exports io.gradwire.compress.internal.codec.composite to
       io.gradwire.collectives,
-      io.gradwire.server;
+      io.gradwire.server,
+      io.gradwire.training;
   exports io.gradwire.compress.internal.codec.sparse to
       io.gradwire.collectives,
-      io.gradwire.server;
+      io.gradwire.server,
+      io.gradwire.training;
   exports io.gradwire.compress.internal.codec.state to
       io.gradwire.collectives,
       io.gradwire.server;

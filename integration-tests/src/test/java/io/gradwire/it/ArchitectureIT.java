@@ -237,6 +237,7 @@ class ArchitectureIT {
             ActivationChannel ActivationChannel$Upstream ActivationChannel$Downstream
             ActivationChannel$Batch ActivationOptions
             ModelAdapter ReplicaDriver Hyperparameter HyperparameterFields SgdMomentum
+            OptimizerTraits
             ShardedOptimizer PipelineStage PipelineStage$Pass MicroBatch StageCoordinates
             AdapterContract AdapterContract$TestModel
             GradwireMetrics GradwireDl4j GradwireDjl ReplicaTrainer GradwireSpark CodecContract

@@ -1,5 +1,6 @@
 package io.gradwire.jmh;
 
+import io.gradwire.compress.Compression;
 import io.gradwire.compress.Compressor;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
@@ -13,6 +14,7 @@ import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
+import io.gradwire.training.internal.local.LocalSgdSettings;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.ToLongFunction;
@@ -31,8 +33,10 @@ record BenchmarkedCodec(ToLongFunction<Tensor> encoder, Runnable decoder, Runnab
   /** For a local-updates spec, opens the codec that compresses its weight changes. */
   static BenchmarkedCodec open(String text, KernelChoice choice, Tensor output) {
     CodecSpec spec = CodecSpec.parse(text);
-    if (spec instanceof LocalSgdSpec local) {
-      return open(local.deltaCompression().toString(), choice, output);
+    if (spec instanceof LocalSgdSpec) {
+      LocalSgdSettings local =
+          LocalSgdSettings.deriveForSgd(Compression.parse(text), output.length(), 2);
+      return open(local.spec().similarGradientCodec().toString(), choice, output);
     } else if (spec instanceof ActivationCodecSpec activations) {
       return ofActivations(activations, choice.open(), output);
     }

@@ -7,6 +7,7 @@ import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
+import io.gradwire.training.adapter.OptimizerTraits;
 import io.gradwire.training.internal.local.DefaultLocalUpdates;
 import java.nio.file.Path;
 import java.util.Optional;
@@ -42,13 +43,24 @@ public interface LocalUpdates extends AutoCloseable {
    *
    * @param weights the caller's weights, which are read and overwritten only during this object's
    *     calls
-   * @param spec {@code local} or {@code diloco}
+   * @param spec {@code local}, or a preset such as {@code diloco}
    * @throws IllegalArgumentException for another spec, or weights that do not fit the layout
    * @throws MismatchException if the ranks' layouts or specs differ
    */
   static LocalUpdates open(
       Communicator world, String name, Layout layout, Tensor weights, Compression spec) {
-    return new DefaultLocalUpdates(world, name, layout, weights, spec);
+    return open(world, name, layout, weights, spec, OptimizerTraits.UNKNOWN);
+  }
+
+  /** The same for a known kind of optimizer, which lets {@code local} derive better settings. */
+  static LocalUpdates open(
+      Communicator world,
+      String name,
+      Layout layout,
+      Tensor weights,
+      Compression spec,
+      OptimizerTraits optimizer) {
+    return new DefaultLocalUpdates(world, name, layout, weights, spec, optimizer);
   }
 
   /** Like {@link #step(double)}, for when all ranks' batches have the same size. */

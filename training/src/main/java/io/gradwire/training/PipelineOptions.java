@@ -3,8 +3,6 @@ package io.gradwire.training;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Compression;
-import io.gradwire.compress.internal.codec.LocalSgdSpec;
-import java.util.Optional;
 
 /**
  * How a {@link Pipeline} trains. Of a world of S·R ranks, rank r is stage r mod S of replica r / S.
@@ -25,14 +23,10 @@ public final class PipelineOptions {
       throw new IllegalArgumentException(
           "microBatches is " + microBatches + "; it must be 1 or more");
     }
-    Optional<LocalSgdSpec> local = LocalSgdSpec.of(requireNonNull(gradients, "gradients"));
-    if (local.isPresent()) {
-      throw local.get().unsupportedUse("a pipeline's gradients", "a codec such as topk or int8");
-    }
     this.stages = stages;
     this.microBatches = microBatches;
     this.activations = requireNonNull(activations, "activations");
-    this.gradients = gradients;
+    this.gradients = requireNonNull(gradients, "gradients");
   }
 
   /** Options for the given number of stages, with 8 micro-batches and no compression. */
@@ -53,11 +47,7 @@ public final class PipelineOptions {
     return new PipelineOptions(stages, microBatches, options, gradients);
   }
 
-  /**
-   * How the replicas of a stage reduce their gradients.
-   *
-   * @throws IllegalArgumentException for {@code local} and {@code diloco}
-   */
+  /** How the replicas of a stage reduce their gradients, or exchange their local updates. */
   public PipelineOptions gradients(Compression compression) {
     return new PipelineOptions(stages, microBatches, activations, compression);
   }

@@ -69,6 +69,52 @@ class FirstReleaseCheckpointTest {
     assertThat(folder.toFile().list()).contains(stored);
   }
 
+  /**
+   * That release saved shared weights and momentum for frozen parts too, and residuals for exact
+   * ones.
+   */
+  @Test
+  void localUpdatesWithEveryKindOfPartContinueAsTheyDidInThatRelease() throws IOException {
+    Path folder = copy("local-parts-v1");
+    Layout layout =
+        Layout.builder()
+            .add("fixed", Layout.Kind.FROZEN, 3)
+            .add("w", 8)
+            .add("mean", Layout.Kind.STATISTIC, 2)
+            .add("b", Layout.Kind.DENSE, 2)
+            .build();
+    Compression spec = Compression.parse("local:density=0.25,bits=32,keep=0.5,rate=1,momentum=0.5");
+    float[] x = new float[15];
+    LocalGroup.run(
+        1,
+        world -> {
+          try (LocalUpdates local =
+              LocalUpdates.open(world, "model", layout, Tensor.wrap(x), spec)) {
+            local.resume(folder);
+            local.step();
+            local.step();
+            return local.steps();
+          }
+        });
+    assertThat(x)
+        .containsExactly(
+            0,
+            1,
+            2,
+            2.4375f,
+            3.25f,
+            2.1875f,
+            2.0625f,
+            3.28125f,
+            3.75f,
+            3.4453125f,
+            3.203125f,
+            6.875f,
+            7.5f,
+            3.9609375f,
+            4.265625f);
+  }
+
   @Test
   void twoJobsThatResumedFromTheirOwnOldFilesAreDifferentRuns() throws IOException {
     Path job = Files.move(copy("local-v1"), root.resolve("job"));

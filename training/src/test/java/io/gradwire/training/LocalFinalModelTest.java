@@ -62,8 +62,9 @@ class LocalFinalModelTest {
   @CsvSource({
     "1, local",
     "2, local",
-    "2, 'local:every=10,density=0.0025,bits=2'",
-    "3, 'local:every=7,exchange=owners'"
+    "2, 'local:every=10,density=0.0025,bits=2,keep=1,rate=1.4'",
+    "3, 'local:every=7,exchange=owners,density=0.002,keep=1,rate=1.4'",
+    "5, local"
   })
   void finishingLeavesAModelAtLeastAsGoodAsTheWorkersOwn(int size, String spec) {
     List<float[]> ends =

@@ -3,6 +3,7 @@ package io.gradwire.training;
 import io.gradwire.LocalGroup;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.internal.codec.LocalSgdSpec;
+import io.gradwire.training.internal.local.LocalSgdSettings;
 import java.util.Comparator;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
@@ -20,10 +21,12 @@ final class LocalSgdReference {
   private final float[][] x;
   private final float[][] last;
   private final float[][] e;
+  private final float[][] previous;
   private float[] pendingMean = null;
 
   LocalSgdReference(String text, int size) {
-    spec = LocalSgdSpec.of(Compression.parse(text)).orElseThrow();
+    spec = LocalSgdSettings.deriveForSgd(Compression.parse(text), LENGTH, size).spec();
+    previous = new float[size][LENGTH];
     x = Stream.generate(w::clone).limit(size).toArray(float[][]::new);
     last = Stream.generate(w::clone).limit(size).toArray(float[][]::new);
     e = new float[size][LENGTH];
@@ -32,19 +35,21 @@ final class LocalSgdReference {
   private void applyPendingMean() {
     for (int i = 0; pendingMean != null && i < LENGTH; i++) {
       momentum[i] = (float) (spec.momentum() * momentum[i] + pendingMean[i]);
-      w[i] -= (float) (spec.rate() * (pendingMean[i] + spec.momentum() * momentum[i]));
+      w[i] -= (float) (spec.number("rate") * (pendingMean[i] + spec.momentum() * momentum[i]));
     }
     pendingMean = null;
   }
 
-  private void exchange() {
+  private void exchange(float lead) {
     applyPendingMean();
     pendingMean = new float[LENGTH];
     float[][] sent = new float[x.length][LENGTH];
     for (int rank = 0; rank < x.length; rank++) {
       float[] own = e[rank];
       for (int i = 0; i < LENGTH; i++) {
-        own[i] = (float) spec.decay() * own[i] + (last[rank][i] - x[rank][i]);
+        float d = last[rank][i] - x[rank][i];
+        own[i] = (float) spec.number("decay") * own[i] + (d + lead * (d - previous[rank][i]));
+        previous[rank][i] = d;
       }
       for (int i :
           IntStream.range(0, LENGTH)
@@ -76,7 +81,8 @@ final class LocalSgdReference {
         descend(x[rank], rank, step);
       }
       if ((step + 1) % spec.every() == 0) {
-        exchange();
+        double lead = spec.number("lead");
+        exchange((float) (lead * (1 - Math.pow(lead / (1 + lead), step))));
       }
     }
     return x;
@@ -85,14 +91,16 @@ final class LocalSgdReference {
   /** The weights after a finish between two exchanges, if the flush takes the workers' mean. */
   float[] finalWeights() {
     if (spec.density() == 1) {
-      exchange();
+      exchange(0);
       applyPendingMean();
       return w;
     }
+    applyPendingMean();
     float[] mean = new float[LENGTH];
-    for (float[] own : x) {
+    for (int rank = 0; rank < x.length; rank++) {
       for (int i = 0; i < LENGTH; i++) {
-        mean[i] += own[i] / x.length;
+        mean[i] +=
+            (w[i] - (float) spec.keep() * e[rank][i] - (last[rank][i] - x[rank][i])) / x.length;
       }
     }
     return mean;

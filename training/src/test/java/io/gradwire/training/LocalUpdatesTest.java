@@ -70,6 +70,8 @@ class LocalUpdatesTest {
         "local:density=0.05,bits=32,keep=0.5,rate=1",
         "local:every=3,density=0.1,bits=32,keep=1,decay=0.9,rate=0.8,momentum=0.5",
         "local:every=2,density=0.1,bits=32,keep=0.3,decay=0.8,overlap=false",
+        "local:density=0.05,bits=32,keep=0.7,decay=0.95,lead=3,rate=2",
+        "local:density=0.1,bits=32,lead=2,overlap=false",
         "diloco:every=4"
       })
   void theWeightsFollowTheEquations(String spec) {
@@ -306,12 +308,15 @@ class LocalUpdatesTest {
     assertThat(Compression.parse(local.toString())).isEqualTo(local);
     assertThatThrownBy(() -> local.compressor(LAYOUT))
         .hasMessageContainingAll("LocalUpdates", "topk");
-    assertThatThrownBy(() -> Compression.parse("local; *b=none")).hasMessageContaining("for rules");
+    assertThatThrownBy(() -> Compression.parse("int8; *b=local")).hasMessageContaining("for rules");
+    assertThatThrownBy(() -> Compression.parse("local; *b=dgc"))
+        .hasMessageContaining("topk in its place");
+    assertThatThrownBy(() -> Compression.parse("local:saving=50,density=0.1"))
+        .hasMessageContaining("write density=auto");
     assertThatThrownBy(() -> Compression.parse("diloco:decay=0.9"))
         .hasMessageContaining("lower the density");
     assertThatThrownBy(() -> Compression.parse("local:keep=2")).hasMessageContaining("from 0 to 1");
-    assertThatThrownBy(() -> PipelineOptions.ofStages(2).gradients(local))
-        .hasMessageContaining("a pipeline's gradients");
+
     LocalGroup.run(
         2,
         world -> {

@@ -420,4 +420,31 @@ class PipelineTest {
             assertThatThrownBy(() -> pipeline.resume(folder))
                 .hasMessageContaining("saved by 2 stages"));
   }
+
+  private static List<float[]> trainLocally(int steps, Path folder) {
+    List<LinearStage> stages =
+        run(
+            4,
+            TWO.gradients("local:density=0.1,lead=2"),
+            (pipeline, stage) -> {
+              pipeline.resume(folder);
+              while (pipeline.step() < steps) {
+                train(pipeline);
+                if (pipeline.step() == 5) {
+                  pipeline.save(folder);
+                }
+              }
+              return stage;
+            });
+    return stages.stream().map(stage -> stage.weights).toList();
+  }
+
+  @Test
+  void underLocalUpdatesTheReplicasOfAStageEndEqualAndResumeExactly(@TempDir Path folder) {
+    List<float[]> straight = trainLocally(30, folder);
+
+    assertThat(straight.subList(2, 4)).containsExactly(straight.get(0), straight.get(1));
+    assertThat(straight.get(0)[0] * straight.get(1)[0]).isCloseTo(1, within(0.1f));
+    assertThat(trainLocally(30, folder)).containsExactlyElementsOf(straight);
+  }
 }

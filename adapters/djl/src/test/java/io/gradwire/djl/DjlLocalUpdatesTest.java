@@ -95,4 +95,21 @@ class DjlLocalUpdatesTest {
     assertThat(trained(2, "strided", OptimizerKind.ADAM, spec, 9, folder.resolve("stopped")))
         .containsExactly(whole, whole);
   }
+
+  @ParameterizedTest
+  @CsvSource({"ADAM, auto", "ADAMW, auto", "MOMENTUM, 1"})
+  void theOuterRateFollowsTheOptimizer(OptimizerKind optimizerKind, String rate) {
+    LocalGroup.run(
+        1,
+        world -> {
+          try (Model model = DjlTestModels.model("strided", 1);
+              ReplicaTrainer trainer =
+                  GradwireDjl.newTrainer(
+                      model, DjlTestModels.config(optimizerKind), world, "local")) {
+            trainer.initialize(DjlTestModels.INPUT);
+            return assertThat(trainer.replica().compression().options())
+                .containsEntry("rate", rate);
+          }
+        });
+  }
 }

@@ -74,8 +74,9 @@ class Dl4jFinalModelTest {
         .get(0);
   }
 
+  /** Under these specs the mean leaves some weights below zero, so the constraint has to act. */
   @ParameterizedTest
-  @ValueSource(strings = {"local", "diloco:every=3"})
+  @ValueSource(strings = {"local:density=0.002,keep=1,lead=0,rate=1.4", "diloco:every=3"})
   void constraintsHoldInTheSharedWeights(String spec) {
     List<float[]> weights =
         LocalGroup.run(

@@ -1,8 +1,8 @@
 package io.gradwire.internal.call;
 
-import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundInput;
@@ -76,7 +76,7 @@ public final class FlushRounds {
         shape ->
             new ReducerState(
                 Layout.builder().add("slice", shape.kind, shape.length).build(),
-                Compression.parse(reducerState.worldSize == 1 ? "none" : "int8:feedback=false"),
+                CodecSpec.parse(reducerState.worldSize == 1 ? "none" : "int8:feedback=false"),
                 reducerState.kernelChoice,
                 reducerState.rank,
                 reducerState.worldSize));
@@ -109,7 +109,7 @@ public final class FlushRounds {
       throw new MalformedMessageException("sent a flush of a slice that the model does not have");
     }
     Slice slice = slices.get(index);
-    round(slice, model.gradient(), 0, () -> true).replay(result);
+    round(slice, model.flushTensor(), 0, () -> true).replay(result);
     model.applyFlush(slice);
   }
 

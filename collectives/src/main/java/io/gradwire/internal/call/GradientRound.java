@@ -57,6 +57,7 @@ class GradientRound extends CollectiveOp implements ExchangePayload, DenseExchan
   private @Nullable RoutedChunkExchange routedExchange;
   private @Nullable SumCoefficients denseCoefficients;
   private double divisor;
+  private final boolean markedNotFinite;
 
   /** {@code clippingRanks} is how many ranks share the clipping limit. */
   GradientRound(
@@ -72,6 +73,7 @@ class GradientRound extends CollectiveOp implements ExchangePayload, DenseExchan
     this.gradient = gradient;
     this.weight = weight;
     this.clippingRanks = clippingRanks;
+    markedNotFinite = state.takeNotFiniteMark();
   }
 
   @Override
@@ -102,6 +104,9 @@ class GradientRound extends CollectiveOp implements ExchangePayload, DenseExchan
     if (weight == 0) {
       return new RoundContributionMetadata(
           RoundContributionMetadata.Status.NO_WEIGHT, 0, effectiveWeight, 0);
+    }
+    if (markedNotFinite) {
+      return RoundContributionMetadata.NOT_FINITE;
     }
     float scale = (float) (weight / effectiveWeight);
     try {
@@ -292,7 +297,7 @@ class GradientRound extends CollectiveOp implements ExchangePayload, DenseExchan
 
   private void decode(RoundResult result) {
     if (!result.hasContributors()) {
-      state.kernels.clear(gradient);
+      state.codec.clearResult(gradient);
       return;
     }
     if (result.format() == RoundResult.Format.FRAMES) {

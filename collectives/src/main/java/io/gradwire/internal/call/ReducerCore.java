@@ -235,7 +235,8 @@ public final class ReducerCore {
     byte[] position = requireNonNull(model).position();
     return WireReader.encode(
         out -> {
-          WireReader.writeBytes(out.writeIntLE(flushSliceNumber), position);
+          WireReader.writeBytes(
+              out.writeIntLE(flushSliceNumber).writeLongLE(state.steps()), position);
           state.writeSpec(out);
         });
   }
@@ -244,6 +245,7 @@ public final class ReducerCore {
     ReplicatedState shared = requireNonNull(model);
     WireReader in = WireReader.of(position);
     int slice = in.readInt();
+    state.setSteps(in.readLong());
     shared.setPosition(in.readBytes());
     adoptSpec(in);
     if (slice != 0) {

@@ -3,10 +3,10 @@ package io.gradwire.internal.call;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.MismatchException;
-import io.gradwire.compress.Compression;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.internal.exchange.RoundResult;
@@ -57,8 +57,7 @@ public final class ReducerRegistry implements TransferableState {
     return staleWeightGuard;
   }
 
-  public ReducerCore open(
-      String name, Layout layout, Compression compression, int rank, int worldSize) {
+  public ReducerCore open(String name, Layout layout, CodecSpec spec, int rank, int worldSize) {
     // Two open reducers may be given the same name, but a round's signature must tell them apart.
     String unique = name;
     for (int suffix = 2; open.containsKey(unique); suffix++) {
@@ -67,7 +66,7 @@ public final class ReducerRegistry implements TransferableState {
     ReducerCore reducerCore =
         new ReducerCore(
             unique,
-            new ReducerState(layout, compression, kernels, rank, worldSize),
+            new ReducerState(layout, spec, kernels, rank, worldSize),
             staleWeightGuard,
             newlyJoinedOf(unique));
     byte[] ticket = pendingTickets.remove(unique);

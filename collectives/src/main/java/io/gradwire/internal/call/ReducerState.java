@@ -2,7 +2,6 @@ package io.gradwire.internal.call;
 
 import io.gradwire.MismatchException;
 import io.gradwire.compress.CheckpointException;
-import io.gradwire.compress.Compression;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
@@ -31,7 +30,6 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
-import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -92,17 +90,17 @@ public final class ReducerState {
   private long rounds;
   private RecentBatchWeights recentWeights = RecentBatchWeights.NONE;
   private long steps;
+  private boolean markedNotFinite;
 
   /** Names the restored file in the error for ranks that are at different steps. */
   private String restoreHint = "";
 
-  ReducerState(
-      Layout layout, Compression compression, KernelChoice kernelChoice, int rank, int worldSize) {
+  ReducerState(Layout layout, CodecSpec first, KernelChoice kernelChoice, int rank, int worldSize) {
     this.layout = layout;
     this.kernelChoice = kernelChoice;
     this.rank = rank;
     this.worldSize = worldSize;
-    CodecSpec first = CodecSpec.parse(compression.toString());
+
     uncompressed = first.isUncompressed();
     useCodec(first, first.codec(layout, kernelChoice, worldSize));
     kernels = kernelChoice.open();
@@ -191,7 +189,7 @@ public final class ReducerState {
   void adoptSpec(WireReader in) {
     String text = in.readText();
     try {
-      changeSpec(CodecSpec.parse(text));
+      changeSpec(text.equals(specText) ? spec : CodecSpec.parse(text));
     } catch (IllegalArgumentException e) {
       throw new MismatchException(
           String.format(
@@ -240,9 +238,21 @@ public final class ReducerState {
     return OVERHEAD_BYTES + codec.maxStateBytes();
   }
 
-  /** See {@link StatefulCodec#sparseResidual}. */
-  public @Nullable Tensor unsent() {
-    return codec.sparseResidual();
+  /** The codec, for local updates, which work on its residuals between rounds. */
+  public StatefulCodec codec() {
+    return codec;
+  }
+
+  /** Makes the next round leave this worker out as not finite, whatever its tensor holds. */
+  public void markNotFinite() {
+    markedNotFinite = true;
+  }
+
+  /** Returns and clears the mark of {@link #markNotFinite}. */
+  boolean takeNotFiniteMark() {
+    boolean marked = markedNotFinite;
+    markedNotFinite = false;
+    return marked;
   }
 
   /** See {@link StatefulCodec#residualSumOfSquares}. */

@@ -22,7 +22,14 @@ public interface ReplicatedState extends SnapshotStateAccessor {
   /** Applies a round's result as the members did. */
   void apply(Round round);
 
-  /** The same for one of the {@link FlushRounds}, whose result is zero if it had no contributor. */
+  /** Returns the tensor that a result must be written to before {@link #applyFlush}. */
+  default Tensor flushTensor() {
+    return gradient();
+  }
+
+  /**
+   * Applies the result of one of the {@link FlushRounds}, which is zero if it had no contributor.
+   */
   default void applyFlush(FlushRounds.Slice slice) {
     throw new MalformedMessageException("sent a flush result for a model that does not flush");
   }

@@ -10,6 +10,7 @@ import io.gradwire.View;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.call.AllGatherBytes;
 import io.gradwire.internal.call.CallContext;
@@ -202,11 +203,16 @@ public final class GroupCommunicator extends GroupCollectives implements Communi
 
   @Override
   public GroupGradientReducer reducer(String name, Layout layout, Compression compression) {
+    return reducer(name, layout, CodecSpec.parse(compression.toString()));
+  }
+
+  /** Opens a reducer with a codec that may have no public spec. */
+  public GroupGradientReducer reducer(String name, Layout layout, CodecSpec spec) {
     requireNonNull(name, "name");
     return member.call(
         () ->
             new GroupGradientReducer(
-                this, member.reducers.open(name, layout, compression, rank(), size())));
+                this, member.reducers.open(name, layout, spec, rank(), size())));
   }
 
   /**

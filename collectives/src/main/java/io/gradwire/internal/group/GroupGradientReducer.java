@@ -124,6 +124,11 @@ public final class GroupGradientReducer implements GradientReducer {
     run(() -> reducerCore.changeCompression(compression));
   }
 
+  /** See {@link ReducerState#markNotFinite}. */
+  public void markNotFinite() {
+    run(() -> reducerCore.state().markNotFinite());
+  }
+
   /** Returns the slices for which {@link #flush} must be called, in order. */
   public List<FlushRounds.Slice> flushSlices() {
     return reducerCore.flushSlices();

@@ -5,6 +5,8 @@ import io.gradwire.compress.internal.frame.FrameSlice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.MomentumUpdate;
 import io.gradwire.compress.internal.kernel.Quantizer;
+import io.gradwire.compress.internal.kernel.RebaseOperands;
+import io.gradwire.compress.internal.kernel.RebaseRule;
 import io.gradwire.compress.internal.kernel.StridedPartition;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
@@ -177,28 +179,24 @@ record CudaKernels(CudaWorkspace workspace)
   }
 
   @Override
-  public void rebase(
-      Tensor own,
-      Tensor last,
-      Tensor shared,
-      @Nullable Tensor residual,
-      float decay,
-      float keep,
-      Tensor change) {
+  public void rebase(RebaseOperands operands, RebaseRule rule) {
+    Tensor change = operands.change();
     workspace.runIfNotEmpty(
-        own,
+        operands.own(),
         invocation ->
             invocation.launch(
                 "rebase",
-                own.length(),
+                operands.own().length(),
                 QUAD_ELEMENTS_PER_BLOCK,
-                invocation.inputOutput(own),
-                invocation.inputOutput(last),
-                invocation.input(shared),
-                invocation.inputOutput(residual),
-                decay,
-                keep,
-                invocation.output(change)));
+                invocation.inputOutput(operands.own()),
+                invocation.inputOutput(operands.baseline()),
+                invocation.input(operands.shared()),
+                invocation.inputOutput(operands.residual()),
+                invocation.inputOutput(operands.previous()),
+                change == null ? invocation.inputOutput(null) : invocation.output(change),
+                rule.decay(),
+                rule.keep(),
+                rule.lead()));
   }
 
   @Override

@@ -9,8 +9,10 @@ import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.MatrixView;
+import io.gradwire.compress.internal.kernel.RebaseOperands;
 import io.gradwire.compress.internal.kernel.SparseVector;
 import io.gradwire.testkit.internal.codec.CodecTestInputs;
+import java.io.ByteArrayOutputStream;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
 import java.lang.reflect.Proxy;
@@ -23,6 +25,7 @@ import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
 
 /**
  * Runs one pass on the kernels under test, and on the scalar kernels with copies of the arguments.
@@ -95,10 +98,23 @@ final class ScalarComparison {
       copy.reset(entries.size());
       IntStream.range(0, entries.size()).forEach(i -> copy.add(entries.index(i), entries.value(i)));
       return copy;
+    } else if (argument instanceof RebaseOperands operands) {
+      Tensor[] all = tensorsOf(operands).map(this::copyOnce).toArray(Tensor[]::new);
+      return new RebaseOperands(all[0], all[1], all[2], all[3], all[4], all[5]);
     } else if (argument instanceof List<?> terms) {
       return terms.stream().map(this::copyOnce).toList();
     }
     return argument instanceof float[] factor ? factor.clone() : argument;
+  }
+
+  private static Stream<Tensor> tensorsOf(RebaseOperands operands) {
+    return Stream.of(
+        operands.own(),
+        operands.baseline(),
+        operands.shared(),
+        operands.residual(),
+        operands.previous(),
+        operands.change());
   }
 
   private static byte[] bits(Object argument) {
@@ -106,6 +122,10 @@ final class ScalarComparison {
       return bits(CodecTestInputs.values(tensor));
     } else if (argument instanceof MatrixView matrix) {
       return bits(matrix.elements());
+    } else if (argument instanceof RebaseOperands operands) {
+      ByteArrayOutputStream all = new ByteArrayOutputStream();
+      tensorsOf(operands).forEach(tensor -> all.writeBytes(bits(tensor)));
+      return all.toByteArray();
     } else if (argument instanceof FrameSlice frameSlice) {
       return frameSlice.frame().toByteArray();
     } else if (argument instanceof SparseVector entries) {

@@ -9,7 +9,8 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.KernelTestCases;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.compress.internal.kernel.MomentumUpdate;
+import io.gradwire.compress.internal.kernel.RebaseOperands;
+import io.gradwire.compress.internal.kernel.RebaseRule;
 import io.gradwire.experiments.report.TimingStatistics;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.settings.SettingKey;
@@ -102,27 +103,22 @@ public final class CodecProfiler implements AutoCloseable {
     return TimingStatistics.median(times) * 1e6 / gradient.length();
   }
 
-  /** The times for each element of the two kernel passes in an exchange of local updates. */
-  double[] localUpdateNs() {
+  /** The time for each element of the pass over the weights in an exchange of local updates. */
+  double rebaseNs() {
     Tensor[] buffers =
-        Stream.generate(() -> kernels.allocate(gradient.length())).limit(4).toArray(Tensor[]::new);
-    IntFunction<Runnable> rebase =
-        n ->
-            () ->
-                kernels.rebase(
-                    gradient.slice(0, n),
-                    buffers[0].slice(0, n),
-                    buffers[1].slice(0, n),
-                    buffers[2].slice(0, n),
-                    1,
-                    1,
-                    buffers[3].slice(0, n));
-    MomentumUpdate subtract = new MomentumUpdate(-1, 0, false);
-    IntFunction<Runnable> apply =
-        n ->
-            () ->
-                kernels.accumulate(buffers[3].slice(0, n), subtract, null, buffers[1].slice(0, n));
-    return new double[] {time(rebase), time(apply)};
+        Stream.generate(() -> kernels.allocate(gradient.length())).limit(3).toArray(Tensor[]::new);
+    return time(
+        n -> {
+          RebaseOperands operands =
+              new RebaseOperands(
+                  gradient.slice(0, n),
+                  buffers[0].slice(0, n),
+                  buffers[1].slice(0, n),
+                  buffers[2].slice(0, n),
+                  null,
+                  null);
+          return () -> kernels.rebase(operands, new RebaseRule(1, 1, 0));
+        });
   }
 
   CodecCost measure(Compression compression) {

@@ -9,10 +9,12 @@ import io.gradwire.compress.internal.codec.sparse.SparseSpec;
 import io.gradwire.internal.exchange.AlgorithmSelector;
 import io.gradwire.internal.exchange.DenseExchange;
 import io.gradwire.training.adapter.SgdMomentum;
+import io.gradwire.training.internal.local.LocalSgdSettings;
 import io.gradwire.transport.internal.LinkProfile;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
+import java.util.stream.Stream;
 
 /**
  * Predicts the cost of a training step for {@code gradwire plan}. An exchange takes half a round
@@ -61,7 +63,7 @@ public final class StepCostModel {
 
   private final Job job;
   private final CodecProfiler profiler;
-  private final double[] localNs;
+  private final double rebaseNs;
   private final boolean assumesAccelerator;
 
   /**
@@ -73,7 +75,7 @@ public final class StepCostModel {
   public StepCostModel(Job job, CodecProfiler profiler) {
     this.job = job;
     this.profiler = profiler;
-    localNs = profiler.localUpdateNs();
+    rebaseNs = profiler.rebaseNs();
     assumesAccelerator =
         job.copyRate == 0
             && job.stepMs * 1e6 < MIN_COPIES_PER_STEP * profiler.copyNs() * job.parameters;
@@ -153,8 +155,7 @@ public final class StepCostModel {
    */
   public StepCostForecast forecast(String text) {
     Compression compression = Compression.parse(text);
-    LocalSgdSpec local = LocalSgdSpec.of(compression).orElse(null);
-    if (local == null) {
+    if (LocalSgdSpec.of(compression).isEmpty()) {
       ExchangeCost round =
           exchangeCost(
               SgdMomentum.isAppliedBy(compression)
@@ -163,15 +164,26 @@ public final class StepCostModel {
       return new StepCostForecast(
           text, round.routing, round.bytes, job.stepMs + round.ms, round.memoryBytes);
     }
-    ExchangeCost round = exchangeCost(local.deltaCompression());
-    double passesMs = scale * (localNs[0] * (local.overlap() ? 1 : 2) + localNs[1]);
+    LocalSgdSpec local =
+        LocalSgdSettings.deriveForSgd(compression, job.parameters, job.workers).spec();
+    if (!local.rules().isEmpty()) {
+      throw new IllegalArgumentException(
+          "plan does not know the model's parts, so it cannot apply rules; leave them out");
+    }
+    ExchangeCost round = exchangeCost(local.similarGradientCodec());
+    double passesMs = scale * rebaseNs * (local.overlap() ? 1 : 2);
     double computeMs = local.every() * job.stepMs;
     double periodMs =
         passesMs
             + (local.overlap()
                 ? Math.max(computeMs + round.codingMs, round.ms)
                 : computeMs + round.ms);
-    double arrays = local.momentum() > 0 ? 4 : 3;
+    // The shared weights and the baseline, and whichever further arrays the settings need.
+    long arrays =
+        2
+            + Stream.of(local.momentum() > 0, local.number("lead") > 0, local.density() == 1)
+                .filter(needed -> needed)
+                .count();
     return new StepCostForecast(
         text,
         round.routing,

@@ -3,13 +3,14 @@ package io.gradwire.experiments.simulation;
 import io.gradwire.experiments.invariants.InvariantViolation;
 import io.gradwire.experiments.simulation.collectives.CollectivesScenario;
 import io.gradwire.experiments.simulation.server.ServerScenario;
-import io.gradwire.experiments.simulation.world.Fault;
 import io.gradwire.experiments.simulation.world.FaultInjector;
+import io.gradwire.experiments.simulation.world.SimFault;
 import io.gradwire.experiments.simulation.world.SimJob;
 import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimScenario;
 import java.util.List;
 import java.util.SplittableRandom;
+import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 
 /** Runs one schedule of a protocol: a job and its faults, drawn from a seed. */
@@ -49,7 +50,12 @@ public enum FaultSimulation {
   }
 
   public ScheduleResult run(long seed) {
-    return run(seed, true, NO_CRASH);
+    return run(seed, this::draw, true, NO_CRASH);
+  }
+
+  /** Runs a schedule of collectives with this many workers, where a seed alone has 2 to 5. */
+  public static ScheduleResult runCollectives(long seed, int workers) {
+    return run(seed, random -> CollectivesScenario.draw(workers, random), true, NO_CRASH);
   }
 
   /**
@@ -57,15 +63,19 @@ public enum FaultSimulation {
    * instant dies.
    */
   public ScheduleResult crashAt(long seed, long instant) {
-    return run(seed, false, instant);
+    return run(seed, this::draw, false, instant);
   }
 
-  private ScheduleResult run(long seed, boolean withFaults, long fatalInstant) {
+  private static ScheduleResult run(
+      long seed,
+      Function<SplittableRandom, SimScenario> scenarios,
+      boolean withFaults,
+      long fatalInstant) {
     SplittableRandom random = new SplittableRandom(seed);
-    SimScenario scenario = draw(random);
+    SimScenario scenario = scenarios.apply(random);
     SimNetwork network = new SimNetwork(scenario, random, fatalInstant);
     network.scheduler.log(scenario.toString());
-    List<Fault> faults = withFaults ? scenario.faults() : List.of();
+    List<SimFault> faults = withFaults ? scenario.faults() : List.of();
     SimJob job = scenario.createJob(network, new FaultInjector(network, scenario, faults));
     String violation = null;
     String stoppedBy = null;

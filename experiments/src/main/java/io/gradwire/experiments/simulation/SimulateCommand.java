@@ -7,6 +7,7 @@ import java.util.Locale;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.concurrent.Callable;
+import java.util.function.LongFunction;
 import java.util.stream.LongStream;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
@@ -22,6 +23,7 @@ import picocli.CommandLine.Spec;
 public final class SimulateCommand implements Callable<Integer> {
   private static final int BATCH = 5000;
   private static final int MAX_LISTED = 10;
+  private static final int MAX_WORKERS = 512;
 
   @Spec CommandSpec spec;
 
@@ -37,6 +39,12 @@ public final class SimulateCommand implements Callable<Integer> {
       paramLabel = "N",
       description = "How many seeds to run (default: 100000).")
   int schedules = 100_000;
+
+  @Option(
+      names = "--workers",
+      paramLabel = "N",
+      description = "For collectives: the workers of every job (default: 2 to 5, by the seed).")
+  @Nullable Integer workers;
 
   @Option(names = "--seed", paramLabel = "N", description = "The first seed (default: 0).")
   long firstSeed;
@@ -55,13 +63,13 @@ public final class SimulateCommand implements Callable<Integer> {
       throw new IllegalArgumentException(
           "--protocol is \"" + protocol + "\"; use collectives or server");
     }
-    FaultSimulation simulation = isServer ? FaultSimulation.SERVER : FaultSimulation.COLLECTIVES;
+    LongFunction<ScheduleResult> simulation = simulation(isServer);
     // Silence the logs, which would report thousands of simulated evictions.
     System.setProperty("org.slf4j.simpleLogger.log.io.gradwire.internal", "off");
     System.setProperty("org.slf4j.simpleLogger.log.io.gradwire.server", "off");
     PrintWriter out = spec.commandLine().getOut();
     if (replay != null) {
-      ScheduleResult run = simulation.run(replay);
+      ScheduleResult run = simulation.apply(replay);
       run.eventLog().forEach(out::println);
       return run.violation() == null ? 0 : 1;
     }
@@ -74,7 +82,7 @@ public final class SimulateCommand implements Callable<Integer> {
       for (ScheduleResult run :
           LongStream.range(done, next)
               .parallel()
-              .mapToObj(i -> simulation.run(firstSeed + i))
+              .mapToObj(i -> simulation.apply(firstSeed + i))
               .toList()) {
         work += run.work();
         changes += run.changes();
@@ -91,7 +99,7 @@ public final class SimulateCommand implements Callable<Integer> {
               "seed %d: %s; see it with %s--replay %d%n",
               run.seed(),
               run.violation(),
-              isServer ? "--protocol server " : "",
+              isServer ? "--protocol server " : workers != null ? "--workers " + workers + " " : "",
               run.seed());
         }
       }
@@ -109,5 +117,17 @@ public final class SimulateCommand implements Callable<Integer> {
     endings.forEach((ending, count) -> out.printf(Locale.ROOT, "%,9d %s%n", count, ending));
     out.printf(Locale.ROOT, "%,9d broke a promise%n", violations);
     return violations == 0 ? 0 : 1;
+  }
+
+  private LongFunction<ScheduleResult> simulation(boolean isServer) {
+    if (workers == null) {
+      return (isServer ? FaultSimulation.SERVER : FaultSimulation.COLLECTIVES)::run;
+    }
+    if (isServer) {
+      throw new IllegalArgumentException(
+          "--workers is for collectives; leave out that or --protocol");
+    }
+    int count = FlagChecks.requireInRange("--workers", workers, 2, MAX_WORKERS);
+    return seed -> FaultSimulation.runCollectives(seed, count);
   }
 }

@@ -75,7 +75,7 @@ class StepCostModelTest {
     StepCostModel costModel = costModel(1_000_000_000, 2, "100mbit,50ms", 400);
     assertThat(costModel.forecast("none").memoryBytes()).isZero();
     assertThat(costModel.forecast("dgc").memoryBytes()).isCloseTo(8e9, withinPercentage(1));
-    assertThat(costModel.forecast("local").memoryBytes()).isCloseTo(16e9, withinPercentage(1));
+    assertThat(costModel.forecast("local").memoryBytes()).isCloseTo(12e9, withinPercentage(1));
   }
 
   @Test

@@ -9,7 +9,7 @@ import io.gradwire.experiments.simulation.collectives.CollectivesScenario;
 import io.gradwire.experiments.simulation.collectives.SimWorkerCallMix;
 import io.gradwire.experiments.simulation.collectives.SimWorkerCallMix.SumCollective;
 import io.gradwire.experiments.simulation.server.ServerScenario;
-import io.gradwire.experiments.simulation.world.Fault;
+import io.gradwire.experiments.simulation.world.SimFault;
 import io.gradwire.experiments.simulation.world.SimScheduler;
 import java.io.File;
 import java.io.IOException;
@@ -79,12 +79,12 @@ class PlantedBugsTest {
     return job.isElastic()
         && workload.sumsEvery() == 2
         && Set.of(SumCollective.REDUCE_SCATTER, SumCollective.ALL_TO_ALL).contains(workload.sum())
-        && Collections.frequency(job.faults(), Fault.CRASH) > 2;
+        && Collections.frequency(job.faults(), SimFault.CRASH) > 2;
   }
 
   private static boolean cutsLinksWhileSeveralJoin(CollectivesScenario job) {
     return job.size() - job.initialWorkers() > 2
-        && Collections.frequency(job.faults(), Fault.CUT) > 3
+        && Collections.frequency(job.faults(), SimFault.CUT) > 3
         && job.window() < 3
         && job.latencyNs() > 25 * SimScheduler.MS;
   }
@@ -93,14 +93,14 @@ class PlantedBugsTest {
     return job.replicas()
         && job.servers() > 1
         && job.initialMembers() > 1
-        && job.faults().contains(Fault.BLACK_HOLE);
+        && job.faults().contains(SimFault.BLACK_HOLE);
   }
 
   private static boolean stallsAWorkerFirst(ServerScenario job) {
     return !job.replicas()
         && !job.restores()
         && job.initialMembers() + job.joiners() > 1
-        && job.faults().get(0) == Fault.FREEZE;
+        && job.faults().get(0) == SimFault.FREEZE;
   }
 
   /** Whether a seed's schedule breaks an invariant. Only JDK types cross between class loaders. */

@@ -75,6 +75,15 @@ public interface ModelAdapter {
    */
   default void prepareGradient() {}
 
+  /**
+   * The kind of optimizer, from which the spec {@code local} derives its settings. It is read once,
+   * while the replica opens, and must be the same on every worker. Override it for Adam, or many
+   * workers will learn less than they could.
+   */
+  default OptimizerTraits optimizerTraits() {
+    return OptimizerTraits.UNKNOWN;
+  }
+
   // Settings
 
   /**

@@ -15,6 +15,7 @@ import io.gradwire.training.adapter.ModelAdapter;
 import io.gradwire.training.adapter.ReplicaDriver;
 import io.gradwire.training.adapter.SgdMomentum;
 import io.gradwire.training.adapter.ShardedOptimizer;
+import io.gradwire.training.internal.local.LocalSgdSettings;
 import io.gradwire.training.internal.local.LocalSgdStrategy;
 import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.replica.DefaultReplica;
@@ -58,12 +59,28 @@ public final class ReplicaFactory {
       requireFits("weights", adapter.weights(), adapter.layout());
       requireFits("gradient", adapter.gradient(), adapter.layout());
       requireOptimizerIfSharded(requested, optimizer);
-      ReplicaOptions options = takeOverMomentum(adapter, effectiveOptions(world, requested));
+      ReplicaOptions effective = effectiveOptions(world, requested);
+      Optional<LocalSgdSettings> local =
+          LocalSgdSpec.of(effective.compression())
+              .map(
+                  spec ->
+                      LocalSgdSettings.derive(
+                          effective.compression(),
+                          adapter.layout(),
+                          adapter.optimizerTraits(),
+                          world.size()));
+      ReplicaOptions options =
+          local.isPresent()
+              ? withCompression(effective, local.get().compression())
+              : takeOverMomentum(adapter, effective);
       return new DefaultReplica(
           WorkerContext.of(world),
           adapter,
           options,
-          model -> openStrategy(world, model, optimizer));
+          model ->
+              local.isPresent()
+                  ? new LocalSgdStrategy(GroupCommunicator.of(world), model, local.get())
+                  : openStrategy(world, model, optimizer));
     } catch (RuntimeException | Error e) {
       adapter.release();
       throw e;
@@ -88,12 +105,8 @@ public final class ReplicaFactory {
       return ServerStrategyProvider.load().open(worker, model);
     }
     GroupCommunicator group = GroupCommunicator.of(world);
-    if (optimizer != null) {
-      return new ShardedStrategy(group, model, optimizer);
-    }
-    Optional<LocalSgdSpec> local = LocalSgdSpec.of(model.options().compression());
-    return local.isPresent()
-        ? new LocalSgdStrategy(group, model, local.get())
+    return optimizer != null
+        ? new ShardedStrategy(group, model, optimizer)
         : new AllReduceStrategy(group, model);
   }
 
@@ -116,7 +129,10 @@ public final class ReplicaFactory {
     if (!SgdMomentum.isAppliedBy(compression)) {
       return options;
     }
-    return ReplicaOptions.of(adapter.handOverMomentum(compression).fillIn(compression))
-        .batchesPerRound(options.batchesPerRound());
+    return withCompression(options, adapter.handOverMomentum(compression).fillIn(compression));
+  }
+
+  private static ReplicaOptions withCompression(ReplicaOptions options, Compression compression) {
+    return ReplicaOptions.of(compression).batchesPerRound(options.batchesPerRound());
   }
 }

@@ -12,6 +12,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.adapter.Hyperparameter;
 import io.gradwire.training.adapter.ModelAdapter;
+import io.gradwire.training.adapter.OptimizerTraits;
 import io.gradwire.training.adapter.ReplicaDriver;
 import io.gradwire.training.adapter.SgdMomentum;
 import java.util.ArrayList;
@@ -224,6 +225,11 @@ final class DjlModelAdapter implements ModelAdapter {
   @Override
   public SgdMomentum handOverMomentum(Compression compression) {
     return rule.momentum();
+  }
+
+  @Override
+  public OptimizerTraits optimizerTraits() {
+    return rule.traits();
   }
 
   @Override

@@ -12,6 +12,7 @@ import ai.djl.training.optimizer.RmsProp;
 import ai.djl.training.optimizer.Sgd;
 import io.gradwire.compress.Compression;
 import io.gradwire.training.ReplicaOptions;
+import io.gradwire.training.adapter.OptimizerTraits;
 import io.gradwire.training.adapter.SgdMomentum;
 import java.util.ArrayList;
 import java.util.List;
@@ -68,6 +69,23 @@ final class DjlUpdateRule {
   SgdMomentum momentum() {
     // Convert through the decimal text, so that 0.9f becomes exactly 0.9.
     return SgdMomentum.of(Double.parseDouble(Float.toString(internals.setting("momentum"))), false);
+  }
+
+  OptimizerTraits traits() {
+    Class<?> type = optimizer.getClass();
+    if (type == Sgd.class || type == Nag.class) {
+      return OptimizerTraits.sgd(momentumSetting("momentum"));
+    } else if (type == Adam.class || type == AdamW.class) {
+      return OptimizerTraits.adaptive(momentumSetting("beta1"));
+    }
+    return type == RmsProp.class || type == Adagrad.class
+        ? OptimizerTraits.adaptive(0)
+        : OptimizerTraits.UNKNOWN;
+  }
+
+  private double momentumSetting(String name) {
+    float momentum = internals.setting(name);
+    return momentum > 0 && momentum < 1 ? momentum : 0;
   }
 
   boolean isMomentumInCompression() {

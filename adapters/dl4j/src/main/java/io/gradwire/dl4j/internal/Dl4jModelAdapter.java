@@ -8,6 +8,7 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.training.adapter.Hyperparameter;
 import io.gradwire.training.adapter.ModelAdapter;
+import io.gradwire.training.adapter.OptimizerTraits;
 import io.gradwire.training.adapter.SgdMomentum;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -81,6 +82,15 @@ final class Dl4jModelAdapter implements ModelAdapter {
   @Override
   public SgdMomentum handOverMomentum(Compression taker) {
     return requireNonNull(momentum);
+  }
+
+  @Override
+  public OptimizerTraits optimizerTraits() {
+    return rule.parameters().stream()
+        .filter(Dl4jParameter::isOptimized)
+        .map(parameter -> Dl4jOptimizerTraits.of(parameter.updater()))
+        .reduce(OptimizerTraits::commonWith)
+        .orElse(OptimizerTraits.UNKNOWN);
   }
 
   BaseMultiLayerUpdater<?> updater() {

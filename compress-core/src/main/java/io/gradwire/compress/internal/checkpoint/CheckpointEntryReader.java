@@ -119,9 +119,14 @@ public final class CheckpointEntryReader implements AutoCloseable {
     requireTensor(name, expected.length(), expected.dataType());
   }
 
+  /** The number of elements in a tensor entry of this type. */
+  public long length(String name, DataType type) {
+    return entry(name, CheckpointEntryType.of(type)).bytes() / type.bytes();
+  }
+
   /** Throws unless the entry is a tensor of this length and type. */
   public void requireTensor(String name, long length, DataType type) {
-    long saved = entry(name, CheckpointEntryType.of(type)).bytes() / type.bytes();
+    long saved = length(name, type);
     if (saved != length) {
       throw error(
           "the entry \"%s\" has %d elements where %d are needed%s", name, saved, length, REMEDY);

@@ -80,7 +80,9 @@ public record CodecCheckpointHeader(CodecSpec spec, Layout layout) implements Co
     for (String name : names) {
       String found = in.has(name) ? in.text(name) : null;
       String wanted = expected.get(name);
-      if (!Objects.equals(found, wanted)) {
+      // A frozen part has no state, so a layout may leave it out.
+      boolean leftOut = wanted == null && found != null && found.startsWith("frozen ");
+      if (!leftOut && !Objects.equals(found, wanted)) {
         throw in.error(
             "the part \"%.200s\" is %.200s the checkpoint but %s the layout; restore it with the"
                 + " layout that saved it",

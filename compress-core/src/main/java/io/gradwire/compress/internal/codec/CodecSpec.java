@@ -32,6 +32,8 @@ public interface CodecSpec {
           "powersgd",
           "local",
           "diloco",
+          "sparseloco",
+          "streaming",
           "aqsgd",
           "direct");
 
@@ -46,7 +48,7 @@ public interface CodecSpec {
       case "fp16", "bf16", "int8", "int4", "int2", "sign" -> ElementwiseSpec.parseQuantized(text);
       case "topk", "dgc" -> SparseSpec.parse(text);
       case "powersgd" -> LowRankSpec.parse(text);
-      case "local", "diloco" -> LocalSgdSpec.parse(text);
+      case "local", "diloco", "sparseloco", "streaming" -> LocalSgdSpec.parse(text);
       case "aqsgd", "direct" -> ActivationCodecSpec.parse(text);
       default -> new CodecProviderRegistry().parse(text);
     };

@@ -7,6 +7,7 @@ import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
+import java.util.function.Function;
 import java.util.function.ObjLongConsumer;
 
 /** A subset of a layout's parts, which views them in a tensor as one contiguous range. */
@@ -57,6 +58,20 @@ public final class PartView {
 
   public long length() {
     return length;
+  }
+
+  /** A layout of just these parts, with the kinds that a function gives them. */
+  public Layout asLayout(Function<Layout.Part, Layout.Kind> kinds) {
+    Layout.Builder layout = Layout.builder();
+    for (Layout.Part part : parts) {
+      long[] shape = part.shape().stream().mapToLong(Long::longValue).toArray();
+      if (part.columnMajor()) {
+        layout.addColumnMajor(part.name(), kinds.apply(part), shape);
+      } else {
+        layout.add(part.name(), kinds.apply(part), shape);
+      }
+    }
+    return layout.build();
   }
 
   /** Visits each part with its offset in the {@link #view}. */

@@ -11,6 +11,7 @@ import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.compress.internal.codec.sparse.SparseDeltaCodec;
 import io.gradwire.compress.internal.codec.state.CodecState;
 import io.gradwire.compress.internal.codec.state.ErrorFeedback;
 import io.gradwire.compress.internal.frame.CodecFrameHeader;
@@ -22,6 +23,7 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
+import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -67,6 +69,7 @@ public abstract class StatefulCodec implements Compressor, CodecState {
   private final List<CodecState> states = new ArrayList<>();
   private @Nullable Attempt attempt;
   private @Nullable ChunkedFramePacker packer;
+  private long lastAttemptStep;
   private boolean closed;
 
   protected StatefulCodec(CodecSpec spec, Layout layout, KernelChoice choice) {
@@ -140,7 +143,21 @@ public abstract class StatefulCodec implements Compressor, CodecState {
   public void beginAttempt(long step, int rank, Tensor result) {
     checkOutput(result);
     attempt = new Attempt(step, rank, result);
+    lastAttemptStep = step;
     feedback.beginAttempt();
+  }
+
+  /**
+   * The step of the latest attempt, which is the same on all members and on a joiner that replays
+   * it.
+   */
+  public final long lastAttemptStep() {
+    return lastAttemptStep;
+  }
+
+  /** Writes the result of a step to which nobody contributed. */
+  public void clearResult(Tensor result) {
+    kernels.clear(result);
   }
 
   protected final Attempt attempt() {
@@ -212,11 +229,16 @@ public abstract class StatefulCodec implements Compressor, CodecState {
   }
 
   /**
-   * The residual of the compressed parts, end to end, or null unless this is a top-k codec that has
-   * one. The caller may reduce the magnitudes of its elements before the next step.
+   * A live view of one part's residual, or null if it has none. The caller may change it between
+   * steps.
    */
-  public @Nullable Tensor sparseResidual() {
-    return null;
+  public @Nullable Tensor residualOf(String partName) {
+    return feedback.residualOf(partName);
+  }
+
+  /** The codec of local updates, if this is one or has one for the parts without a rule. */
+  public Optional<SparseDeltaCodec> sparseDeltaCodec() {
+    return Optional.empty();
   }
 
   @Override

@@ -33,15 +33,6 @@ final class CpuTileRunner {
     }
   }
 
-  /** The tiles of {@link Kernels#rebase}, one for each tensor. */
-  static final class RebaseTiles {
-    final TensorTile own = new TensorTile();
-    final TensorTile last = new TensorTile();
-    final TensorTile shared = new TensorTile();
-    final TensorTile residual = new TensorTile();
-    final TensorTile change = new TensorTile();
-  }
-
   interface SliceTask {
     void run(Scratch scratch, long from, long to);
   }

@@ -156,15 +156,8 @@ final class DispatchingKernels implements Kernels {
   }
 
   @Override
-  public void rebase(
-      Tensor own,
-      Tensor last,
-      Tensor shared,
-      @Nullable Tensor residual,
-      float decay,
-      float keep,
-      Tensor change) {
-    kernelsFor(own, last).rebase(own, last, shared, residual, decay, keep, change);
+  public void rebase(RebaseOperands operands, RebaseRule rule) {
+    kernelsFor(operands.own(), operands.baseline()).rebase(operands, rule);
   }
 
   @Override

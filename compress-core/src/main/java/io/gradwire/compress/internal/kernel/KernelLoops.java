@@ -44,10 +44,10 @@ interface KernelLoops {
   float dot(float[] x, int xAt, float[] y, int yAt, int n, float[] partial);
 
   /**
-   * {@code change = last - own}, and then {@code last = shared - keep * (residual + change)}, for
-   * the tile elements in {@code [from, to)}.
+   * {@link Kernels#rebase} for the tile elements in {@code [from, to)}. It leaves {@code own}
+   * alone.
    */
-  void rebase(CpuTileRunner.RebaseTiles tiles, float keep, int from, int to);
+  void rebase(RebaseTiles tiles, RebaseRule rule, int from, int to);
 
   /** {@code out = scale * x}. */
   void scale(float[] x, int xAt, float scale, float[] out, int outAt, int n);

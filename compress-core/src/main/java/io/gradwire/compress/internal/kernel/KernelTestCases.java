@@ -56,7 +56,7 @@ public final class KernelTestCases {
   private float floor;
 
   /**
-   * Allocates five tensors of this length.
+   * Allocates a few tensors of this length.
    *
    * @param edgeCases whether the data has ties and extreme magnitudes, lies in unaligned segments,
    *     and goes through more formats; otherwise it is Gaussian and contiguous
@@ -224,8 +224,15 @@ public final class KernelTestCases {
 
   private void addLocal() {
     Tensor own = filled(edgeCases ? allocateUnaligned() : kernels.allocate(length), 6, edgeCases);
-    float decay = edgeCases ? 0.9f : 1;
-    add("rebase", () -> kernels.rebase(own, u, y, v, decay, 0.5f, out), own, u, v, out);
+    Tensor previous = gaussian(kernels.allocate(length), 7);
+    RebaseRule rule = new RebaseRule(0.9f, 0.5f, 3);
+    add(
+        "rebase",
+        () -> kernels.rebase(new RebaseOperands(own, u, y, v, previous, null), rule),
+        own,
+        u,
+        v,
+        previous);
     add(
         "outer step",
         () -> kernels.accumulate(x, new MomentumUpdate(-0.7f, 0.9f, true), u, v),
@@ -233,7 +240,19 @@ public final class KernelTestCases {
         v);
     if (edgeCases) {
       Tensor halves = hostZeros(DataType.BFLOAT16);
-      add("rebase in 16 bits", () -> kernels.rebase(halves, u, y, null, 1, 1, out), halves, u, out);
+      add(
+          "rebase in 16 bits",
+          () -> kernels.rebase(new RebaseOperands(halves, u, y, null, null, out), rule),
+          halves,
+          u,
+          out);
+      add(
+          "rebase for another codec",
+          () -> kernels.rebase(new RebaseOperands(own, u, y, v, null, out), rule),
+          own,
+          u,
+          v,
+          out);
       add(
           "plain outer step",
           () -> kernels.accumulate(x, new MomentumUpdate(-1, 0, false), null, v),

@@ -71,7 +71,8 @@ public interface Kernels extends AutoCloseable {
 
   /**
    * Subtracts the sent entries from {@code v}, and zeroes {@code u} at the same indexes. Both must
-   * come from {@link #allocate}. Returns the largest magnitude left in v at those indexes.
+   * be views of tensors from {@link #allocate}. Returns the largest magnitude left in v at those
+   * indexes.
    */
   float subtractAndMask(SparseVector sent, Tensor v, @Nullable Tensor u);
 
@@ -88,25 +89,20 @@ public interface Kernels extends AutoCloseable {
   void accumulate(Tensor gradient, MomentumUpdate update, @Nullable Tensor u, Tensor v);
 
   /**
-   * Computes a worker's weight delta, and resets its weights to near the shared ones. All tensors
-   * but {@code own} are fp32, and a null residual counts as zeros. The backends agree bit for bit
-   * only on finite input.
+   * Measures a worker's progress, and resets its weights to near the shared ones. The backends
+   * agree bit for bit only on finite input. A subnormal residual is stored as zero, because decay
+   * would never get it there, and some processors are a hundred times slower on subnormals.
    *
    * <pre>
-   * change = last - own
+   * progress = baseline - own
+   * change = progress + lead * (progress - previous)
+   * previous = progress
    * residual = decay * residual
    * own = shared - keep * (residual + change)
-   * last = own, as its type rounds it
+   * baseline = own, as its type rounds it
    * </pre>
    */
-  void rebase(
-      Tensor own,
-      Tensor last,
-      Tensor shared,
-      @Nullable Tensor residual,
-      float decay,
-      float keep,
-      Tensor change);
+  void rebase(RebaseOperands operands, RebaseRule rule);
 
   /**
    * Overwrites {@code out}, which may be one of the inputs, with their elementwise maximum or

@@ -81,18 +81,23 @@ final class ScalarLoops implements KernelLoops {
   }
 
   @Override
-  public void rebase(CpuTileRunner.RebaseTiles tiles, float keep, int from, int to) {
+  public void rebase(RebaseTiles tiles, RebaseRule rule, int from, int to) {
     float[] own = tiles.own.array();
-    float[] last = tiles.last.array();
+    float[] baseline = tiles.baseline.array();
     float[] shared = tiles.shared.array();
     float[] residual = tiles.residual.array();
+    float[] previous = tiles.previous.array();
     float[] change = tiles.change.array();
     for (int i = from; i < to; i++) {
-      float progress = last[tiles.last.offset() + i] - own[tiles.own.offset() + i];
-      change[tiles.change.offset() + i] = progress;
-      last[tiles.last.offset() + i] =
-          shared[tiles.shared.offset() + i]
-              - keep * (residual[tiles.residual.offset() + i] + progress);
+      float progress = baseline[tiles.baseline.offset() + i] - own[tiles.own.offset() + i];
+      float filtered = progress + rule.lead() * (progress - previous[tiles.previous.offset() + i]);
+      float decayed = rule.decay() * residual[tiles.residual.offset() + i];
+      decayed = Math.abs(decayed) < Float.MIN_NORMAL ? 0 : decayed;
+      previous[tiles.previous.offset() + i] = progress;
+      change[tiles.change.offset() + i] = filtered;
+      residual[tiles.residual.offset() + i] = decayed + tiles.changeInResidual * filtered;
+      baseline[tiles.baseline.offset() + i] =
+          shared[tiles.shared.offset() + i] - rule.keep() * (decayed + filtered);
     }
   }
 

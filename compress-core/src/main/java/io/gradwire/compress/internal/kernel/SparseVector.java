@@ -79,6 +79,17 @@ public final class SparseVector {
     values[entry] = value;
   }
 
+  public boolean hasEntriesOf(SparseVector other) {
+    return Arrays.equals(indexes, 0, size, other.indexes, 0, other.size)
+        && Arrays.equals(values, 0, size, other.values, 0, other.size);
+  }
+
+  public void scale(float factor) {
+    for (int i = 0; i < size; i++) {
+      values[i] *= factor;
+    }
+  }
+
   /** The first entry whose index is {@code index} or more. */
   public int firstEntryFrom(long index) {
     int found = Arrays.binarySearch(indexes, 0, size, index);

@@ -16,12 +16,19 @@ public record StridedPartition(long rangeLength, int width, int sliceCount, int 
 
   /** The index of the slice that holds an element of the range. */
   public int sliceOf(long index) {
-    return (int) (index / width % sliceCount);
+    return sliceCount == 1 ? 0 : (int) (index / width % sliceCount);
   }
 
   /** Converts an index in the range to an index in that element's slice. */
   public long indexInSlice(long index) {
-    return index / width / sliceCount * width + index % width;
+    return sliceCount == 1 ? index : index / width / sliceCount * width + index % width;
+  }
+
+  /** The inverse of {@link #indexInSlice}, for an element of this slice. */
+  public long indexInRange(long index) {
+    return sliceCount == 1
+        ? index
+        : (index / width * sliceCount + sliceIndex) * width + index % width;
   }
 
   /** Receives elements that are contiguous in both the range and the slice. */

@@ -22,6 +22,11 @@ public final class SumCoefficients {
     return new SumCoefficients(ones, divisor);
   }
 
+  /** A sum with these coefficients. */
+  public static SumCoefficients of(float... coefficients) {
+    return new SumCoefficients(coefficients.clone(), 1);
+  }
+
   /** One addend, times {@code scale}. */
   public static SumCoefficients times(float scale) {
     return new SumCoefficients(new float[] {scale}, 1);

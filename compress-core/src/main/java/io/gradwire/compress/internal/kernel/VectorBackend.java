@@ -133,9 +133,9 @@ final class VectorBackend implements KernelLoops, QuantizationLoops {
   }
 
   @Override
-  public void rebase(CpuTileRunner.RebaseTiles tiles, float keep, int from, int to) {
+  public void rebase(RebaseTiles tiles, RebaseRule rule, int from, int to) {
     try {
-      REBASE.handle.invokeExact(tiles, keep, from, to);
+      REBASE.handle.invokeExact(tiles, rule, from, to);
     } catch (Throwable e) {
       throw unchecked(e);
     }

@@ -133,28 +133,43 @@ final class VectorLoops {
     high.intoArray(partial, lane + LANES);
   }
 
-  static void rebase(CpuTileRunner.RebaseTiles tiles, float keep, int from, int to) {
+  static void rebase(RebaseTiles tiles, RebaseRule rule, int from, int to) {
     float[] own = tiles.own.array();
-    float[] last = tiles.last.array();
+    float[] baseline = tiles.baseline.array();
     float[] shared = tiles.shared.array();
     float[] residual = tiles.residual.array();
+    float[] previous = tiles.previous.array();
     float[] change = tiles.change.array();
     int ownAt = tiles.own.offset();
-    int lastAt = tiles.last.offset();
+    int baselineAt = tiles.baseline.offset();
     int sharedAt = tiles.shared.offset();
     int residualAt = tiles.residual.offset();
+    int previousAt = tiles.previous.offset();
     int changeAt = tiles.change.offset();
+    float decay = rule.decay();
+    float keep = rule.keep();
+    float lead = rule.lead();
+    float changeInResidual = tiles.changeInResidual;
     int bound = from + FLOATS.loopBound(to - from);
     for (int i = from; i < bound; i += LANES) {
       FloatVector progress =
-          FloatVector.fromArray(FLOATS, last, lastAt + i)
+          FloatVector.fromArray(FLOATS, baseline, baselineAt + i)
               .sub(FloatVector.fromArray(FLOATS, own, ownAt + i));
-      FloatVector kept =
-          FloatVector.fromArray(FLOATS, residual, residualAt + i).add(progress).mul(keep);
-      FloatVector.fromArray(FLOATS, shared, sharedAt + i).sub(kept).intoArray(last, lastAt + i);
-      progress.intoArray(change, changeAt + i);
+      FloatVector filtered =
+          progress
+              .sub(FloatVector.fromArray(FLOATS, previous, previousAt + i))
+              .mul(lead)
+              .add(progress);
+      FloatVector scaled = FloatVector.fromArray(FLOATS, residual, residualAt + i).mul(decay);
+      FloatVector decayed = scaled.blend(0f, scaled.abs().lt(Float.MIN_NORMAL));
+      FloatVector.fromArray(FLOATS, shared, sharedAt + i)
+          .sub(decayed.add(filtered).mul(keep))
+          .intoArray(baseline, baselineAt + i);
+      progress.intoArray(previous, previousAt + i);
+      filtered.intoArray(change, changeAt + i);
+      filtered.mul(changeInResidual).add(decayed).intoArray(residual, residualAt + i);
     }
-    TAIL.rebase(tiles, keep, bound, to);
+    TAIL.rebase(tiles, rule, bound, to);
   }
 
   static void scale(float[] x, int xAt, float scale, float[] out, int outAt, int n) {

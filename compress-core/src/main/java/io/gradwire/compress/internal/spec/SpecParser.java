@@ -79,6 +79,11 @@ public final class SpecParser {
     return name;
   }
 
+  /** Takes the options that the spec leaves out from a preset, which is a spec too. */
+  public void fillFrom(String preset) {
+    new SpecParser(preset).given.forEach(given::putIfAbsent);
+  }
+
   public void allowOnly(Collection<String> known) {
     for (String key : given.keySet()) {
       if (!known.contains(key)) {

@@ -257,18 +257,18 @@ public final class SegmentedTensor implements Tensor {
     }
   }
 
-  /** One element of a tensor that {@link #zeros} made. */
+  /** One element of a tensor that is all in heap arrays. */
   public float get(long index) {
-    return arrayAt(index)[(int) (index % MAX_ALLOCATED_SEGMENT)];
+    int s = segments.length == 1 ? 0 : segmentAt(index);
+    TensorSegment.Heap heap = (TensorSegment.Heap) segments[s];
+    return heap.array()[heap.offset() + (int) (index - starts[s])];
   }
 
-  /** Sets one element of a tensor that {@link #zeros} made. */
+  /** Sets one element of a tensor that is all in heap arrays. */
   public void set(long index, float value) {
-    arrayAt(index)[(int) (index % MAX_ALLOCATED_SEGMENT)] = value;
-  }
-
-  private float[] arrayAt(long index) {
-    return ((TensorSegment.Heap) segments[(int) (index / MAX_ALLOCATED_SEGMENT)]).array();
+    int s = segments.length == 1 ? 0 : segmentAt(index);
+    TensorSegment.Heap heap = (TensorSegment.Heap) segments[s];
+    heap.array()[heap.offset() + (int) (index - starts[s])] = value;
   }
 
   /** Points the tile directly at a range, and returns true, if one heap array holds all of it. */

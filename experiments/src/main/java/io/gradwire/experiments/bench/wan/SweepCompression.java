@@ -11,6 +11,7 @@ import io.gradwire.compress.internal.codec.sparse.SparseSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.internal.exchange.DenseExchange;
 import io.gradwire.training.adapter.SgdMomentum;
+import io.gradwire.training.internal.local.LocalSgdSettings;
 import java.util.Map;
 import java.util.Random;
 
@@ -25,6 +26,7 @@ record SweepCompression(String text, Compression compression, double bytesPerEle
   static final Map<String, String> SCALAR_KERNELS = Map.of("GRADWIRE_KERNELS", "scalar");
 
   private static final int SAMPLE_ELEMENTS = 1 << 16;
+  private static final int TYPICAL_ELEMENTS = 2_000_000;
 
   /** Parses a spec, and rejects one that cannot train a whole (unsplit) model. */
   static SweepCompression parse(String text) {
@@ -33,7 +35,8 @@ record SweepCompression(String text, Compression compression, double bytesPerEle
         text,
         compression,
         LocalSgdSpec.of(compression)
-            .map(local -> estimateBytesPerElement(local.deltaCompression()) / local.every())
+            .map(local -> LocalSgdSettings.deriveForSgd(compression, TYPICAL_ELEMENTS, 2).spec())
+            .map(local -> estimateBytesPerElement(local.similarGradientCodec()) / local.every())
             .orElseGet(
                 () -> estimateBytesPerElement(SgdMomentum.of(0.9, true).fillIn(compression))));
   }

@@ -16,8 +16,10 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Collection;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.regex.Pattern;
 
 /**
  * Stores a sweep's results and reports in a folder that it locks. The operating system releases the
@@ -33,6 +35,9 @@ final class SweepFolder implements AutoCloseable {
   private static final String CELLS = "cells";
   private static final String SUFFIX = ".checkpoint";
   private static final String SETTING_PREFIX = "setting ";
+  private static final Pattern LOCAL_SPEC = Pattern.compile("(local|diloco):[-\\w=.,]+");
+  private static final List<String> FIRST_RELEASE_DEFAULTS =
+      List.of("every=1", "density=0.002", "bits=4", "keep=1", "decay=1", "rate=1.4");
 
   private final Path folder;
   private final Map<String, String> settings;
@@ -113,7 +118,7 @@ final class SweepFolder implements AutoCloseable {
     settings.forEach(
         (flag, current) -> {
           String stored = saved.text(SETTING_PREFIX + flag);
-          if (!stored.equals(current)) {
+          if (!stored.equals(current) && !stored.equals(asFirstReleaseWrote(current))) {
             throw badInput(
                 "%s holds another sweep: its %s is \"%s\", and this one's is \"%s\"; give the"
                     + " same flags and variables to resume it, or another --out",
@@ -123,6 +128,21 @@ final class SweepFolder implements AutoCloseable {
     if (!file.equals(fileOf(saved.number("index")))) {
       throw saved.error("it was saved as " + fileOf(saved.number("index")) + "; move it back");
     }
+  }
+
+  /** The first release had fewer options for local updates, and fixed numbers in place of auto. */
+  static String asFirstReleaseWrote(String setting) {
+    return LOCAL_SPEC
+        .matcher(setting)
+        .replaceAll(
+            spec -> {
+              String text =
+                  spec.group().replaceAll("(saving|merged|select|warmup|lead|bound)=[^,]*,", "");
+              for (String option : FIRST_RELEASE_DEFAULTS) {
+                text = text.replace(option.replaceAll("=.*", "=auto"), option);
+              }
+              return text;
+            });
   }
 
   private static SweepCellResult readResult(CheckpointEntryReader saved) {

@@ -1,7 +1,7 @@
 package io.gradwire.experiments.simulation.collectives;
 
-import io.gradwire.experiments.simulation.world.Fault;
 import io.gradwire.experiments.simulation.world.FaultInjector;
+import io.gradwire.experiments.simulation.world.SimFault;
 import io.gradwire.experiments.simulation.world.SimJob;
 import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimScenario;
@@ -38,35 +38,38 @@ public record CollectivesScenario(
     long computeNs,
     boolean fixedPorts,
     List<Integer> behindNat,
-    List<Fault> faults)
+    List<SimFault> faults)
     implements SimScenario {
   static final long JOIN_TIMEOUT_NS = 15_000 * SimScheduler.MS;
 
-  private static final Set<Fault> WORKER_FAULTS =
+  private static final Set<SimFault> WORKER_FAULTS =
       EnumSet.of(
-          Fault.CRASH,
-          Fault.VANISH,
-          Fault.FREEZE,
-          Fault.LEAVE,
-          Fault.CLOSE,
-          Fault.CUT,
-          Fault.BLACK_HOLE,
-          Fault.PARTITION,
-          Fault.UNREACHABLE);
+          SimFault.CRASH,
+          SimFault.VANISH,
+          SimFault.FREEZE,
+          SimFault.LEAVE,
+          SimFault.CLOSE,
+          SimFault.CUT,
+          SimFault.BLACK_HOLE,
+          SimFault.PARTITION,
+          SimFault.UNREACHABLE);
 
   public static CollectivesScenario draw(SplittableRandom random) {
-    int size = random.nextInt(8) == 0 ? 2 : 3 + random.nextInt(3);
+    return draw(random.nextInt(8) == 0 ? 2 : 3 + random.nextInt(3), random);
+  }
+
+  public static CollectivesScenario draw(int size, SplittableRandom random) {
     int minMembers = random.nextInt(10) == 0 ? size : 1 + random.nextInt(size - 1);
     boolean embedded = random.nextInt(5) == 0;
-    List<Fault> all = new ArrayList<>(WORKER_FAULTS);
+    List<SimFault> all = new ArrayList<>(WORKER_FAULTS);
     if (!embedded) {
-      all.addAll(List.of(Fault.SERVICE_CRASH, Fault.SERVICE_AMNESIA));
+      all.addAll(List.of(SimFault.SERVICE_CRASH, SimFault.SERVICE_AMNESIA));
     }
-    List<Fault> kinds =
+    List<SimFault> kinds =
         switch (random.nextInt(8)) {
-          case 0 -> List.of(Fault.CUT, Fault.BLACK_HOLE);
-          case 1 -> List.of(Fault.LEAVE, Fault.CUT);
-          case 2, 3 -> List.of(Fault.CRASH);
+          case 0 -> List.of(SimFault.CUT, SimFault.BLACK_HOLE);
+          case 1 -> List.of(SimFault.LEAVE, SimFault.CUT);
+          case 2, 3 -> List.of(SimFault.CRASH);
           default -> all;
         };
     return new CollectivesScenario(
@@ -76,7 +79,7 @@ public record CollectivesScenario(
         random.nextInt(8) == 0 ? 2 + random.nextInt(size - 1) : 0,
         embedded,
         10 + random.nextInt(30),
-        SimWorkerCallMix.draw(random),
+        SimWorkerCallMix.draw(size, random),
         1 + random.nextInt(12),
         random.nextLong(1, 40) * SimScheduler.MS,
         random.nextLong(1, 200) * SimScheduler.MS,

@@ -18,7 +18,7 @@ import java.util.Set;
  * worker writes only to its own block of the gradient, so that what it contributed can be traced.
  */
 final class LostGradientChecker {
-  static final int GRADIENT_LENGTH = 256;
+  private static final int MIN_BLOCKS = 64;
   static final int BLOCK_LENGTH = 4;
 
   /** Gradients are whole numbers, and the fp32 rounding error of their means is far below this. */
@@ -26,14 +26,23 @@ final class LostGradientChecker {
 
   private final SimWorkerCallMix workload;
   private final Set<Long> deliveredRounds = new HashSet<>();
-  private final long[] contributed = new long[GRADIENT_LENGTH / BLOCK_LENGTH];
-  private final double[] delivered = new double[contributed.length];
-  private final double[] residuals = new double[contributed.length];
-  private final boolean[] mustBalance = new boolean[contributed.length];
+  private final long[] contributed;
+  private final double[] delivered;
+  private final double[] residuals;
+  private final boolean[] mustBalance;
   private int blockCount;
 
   LostGradientChecker(SimWorkerCallMix workload) {
     this.workload = workload;
+    contributed = new long[workload.gradientLength() / BLOCK_LENGTH];
+    delivered = new double[contributed.length];
+    residuals = new double[contributed.length];
+    mustBalance = new boolean[contributed.length];
+  }
+
+  /** Leaves blocks for restarts and rejoins. */
+  static int gradientLength(int workers) {
+    return BLOCK_LENGTH * Math.max(MIN_BLOCKS, 4 * workers);
   }
 
   int newBlock() {
@@ -80,7 +89,7 @@ final class LostGradientChecker {
           CheckpointEntryReader.of(frame, ReducerState.KIND, "a residual")) {
         for (String name : List.of("residual/flat", "carry/flat")) {
           if (in.has(name)) {
-            float[] residual = new float[GRADIENT_LENGTH];
+            float[] residual = new float[workload.gradientLength()];
             in.read(name, Tensor.wrap(residual));
             Arrays.setAll(residuals, block -> residuals[block] + sumOfBlock(residual, block));
           }

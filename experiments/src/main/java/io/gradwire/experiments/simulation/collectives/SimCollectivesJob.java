@@ -3,8 +3,8 @@ package io.gradwire.experiments.simulation.collectives;
 import static io.gradwire.experiments.invariants.InvariantViolation.check;
 import static java.util.Objects.requireNonNull;
 
-import io.gradwire.experiments.simulation.world.Fault;
 import io.gradwire.experiments.simulation.world.FaultInjector;
+import io.gradwire.experiments.simulation.world.SimFault;
 import io.gradwire.experiments.simulation.world.SimJob;
 import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimProcess;
@@ -33,7 +33,7 @@ final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor, View
    */
   private static final long HANG_NS = 20 * CollectivesScenario.JOIN_TIMEOUT_NS;
 
-  private static final int MAX_STARTS = 20;
+  private static final int MAX_RESTARTS = 16;
 
   private final SimNetwork network;
   private final SimScheduler scheduler;
@@ -121,7 +121,7 @@ final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor, View
 
   private void startWorker(int rank) {
     pendingStarts--;
-    if (world.isComplete() || world.workers.size() >= MAX_STARTS) {
+    if (world.isComplete() || world.workers.size() >= scenario.size() + MAX_RESTARTS) {
       return;
     }
     scheduler.log("rank " + rank + " starts");
@@ -207,9 +207,10 @@ final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor, View
   }
 
   @Override
-  public @Nullable FaultTarget chooseTarget(Fault fault) {
+  public @Nullable FaultTarget chooseTarget(SimFault fault) {
     List<SimGroupWorker> running = runningWorkers();
-    if (running.isEmpty() || (fault == Fault.BLACK_HOLE && scheduler.nowNs() < linksRecoveredNs)) {
+    if (running.isEmpty()
+        || (fault == SimFault.BLACK_HOLE && scheduler.nowNs() < linksRecoveredNs)) {
       return null;
     }
     // The worker that has run longest is usually the donor, which joiners depend on.
@@ -217,13 +218,13 @@ final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor, View
     SimGroupWorker victim =
         isJoining && random.nextBoolean() ? running.get(0) : SimScenario.oneOf(running, random);
     // Losing the last member ends the job, after which there is nothing to check.
-    if (fault != Fault.CUT
+    if (fault != SimFault.CUT
         && running.stream().noneMatch(other -> other != victim && other.isActiveMember())
         && random.nextInt(4) > 0) {
       return null;
     }
     List<SimSocket> sockets = victim.process.openSockets();
-    if (fault == Fault.BLACK_HOLE) {
+    if (fault == SimFault.BLACK_HOLE) {
       sockets =
           sockets.stream()
               .filter(socket -> socket.remoteMachine() != scenario.coordinatorMachine())
@@ -237,7 +238,7 @@ final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor, View
   }
 
   @Override
-  public void onFault(Fault fault, FaultTarget target, long durationNs) {
+  public void onFault(SimFault fault, FaultTarget target, long durationNs) {
     recordFault(fault, target.worker().machine);
     switch (fault) {
       case CUT, BLACK_HOLE -> linksRecoveredNs = scheduler.nowNs() + SimNetwork.PEER_TIMEOUT_NS;
@@ -254,12 +255,12 @@ final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor, View
   }
 
   /** Records a fault, and whether the library's promises allow it to end the job. */
-  private void recordFault(Fault fault, int rank) {
+  private void recordFault(SimFault fault, int rank) {
     faults.injected.add(fault);
-    boolean blocksTraffic = fault == Fault.PARTITION || fault == Fault.UNREACHABLE;
+    boolean blocksTraffic = fault == SimFault.PARTITION || fault == SimFault.UNREACHABLE;
     if (!scenario.isElastic() && !faults.forbidsEviction()) {
       world.allowEarlyStop("any loss ends this job");
-    } else if (scenario.embedded() && (blocksTraffic || (rank == 0 && fault == Fault.FREEZE))) {
+    } else if (scenario.embedded() && (blocksTraffic || (rank == 0 && fault == SimFault.FREEZE))) {
       world.allowEarlyStop("rank 0 held the coordinator");
     } else if (faults.hasLostViewFile() && !faults.forbidsEviction()) {
       world.allowEarlyStop("a coordinator without its view file needs every member");
@@ -318,13 +319,13 @@ final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor, View
     if (skips) {
       weightsSkipped = true;
       // The joiner will be refused, which the others see as a worker that closes.
-      recordFault(Fault.CLOSE, joiner.machine);
+      recordFault(SimFault.CLOSE, joiner.machine);
     }
     return skips;
   }
 
   @Override
-  public boolean mayDepart(SimGroupWorker worker, @Nullable Fault how) {
+  public boolean mayDepart(SimGroupWorker worker, @Nullable SimFault how) {
     return subgroup == null || subgroup.requestDeparture(worker.process, how);
   }
 

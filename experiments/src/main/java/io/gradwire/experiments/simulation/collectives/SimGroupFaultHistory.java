@@ -1,16 +1,18 @@
 package io.gradwire.experiments.simulation.collectives;
 
-import io.gradwire.experiments.simulation.world.Fault;
+import io.gradwire.experiments.simulation.world.SimFault;
 import java.util.EnumSet;
 import java.util.Set;
 
 /** The faults that have hit a simulated job of collectives so far, and what they excuse. */
 final class SimGroupFaultHistory {
-  private static final Set<Fault> HARMLESS_TO_RESIDUALS = EnumSet.of(Fault.LEAVE, Fault.CUT);
-  private static final Set<Fault> HARMLESS_TO_MEMBERS =
-      EnumSet.of(Fault.CUT, Fault.BLACK_HOLE, Fault.SERVICE_CRASH, Fault.SERVICE_AMNESIA);
+  private static final Set<SimFault> HARMLESS_TO_RESIDUALS =
+      EnumSet.of(SimFault.LEAVE, SimFault.CUT);
+  private static final Set<SimFault> HARMLESS_TO_MEMBERS =
+      EnumSet.of(
+          SimFault.CUT, SimFault.BLACK_HOLE, SimFault.SERVICE_CRASH, SimFault.SERVICE_AMNESIA);
 
-  final Set<Fault> injected = EnumSet.noneOf(Fault.class);
+  final Set<SimFault> injected = EnumSet.noneOf(SimFault.class);
   boolean anyProcessKilled;
 
   boolean forbidsResidualLoss() {
@@ -22,6 +24,6 @@ final class SimGroupFaultHistory {
   }
 
   boolean hasLostViewFile() {
-    return injected.contains(Fault.SERVICE_AMNESIA);
+    return injected.contains(SimFault.SERVICE_AMNESIA);
   }
 }

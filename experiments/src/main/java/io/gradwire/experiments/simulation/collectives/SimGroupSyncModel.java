@@ -6,7 +6,6 @@ import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.call.ReplicatedState;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.wire.WireReader;
@@ -19,7 +18,7 @@ import java.util.List;
  */
 final class SimGroupSyncModel implements SimGroupModel, ReplicatedState {
 
-  private final float[] gradient = new float[LostGradientChecker.GRADIENT_LENGTH];
+  private final float[] gradient;
 
   /** Each result's hash in turn replaces one value, so that a snapshot has pieces to spread. */
   private final float[] history = new float[32];
@@ -27,13 +26,17 @@ final class SimGroupSyncModel implements SimGroupModel, ReplicatedState {
   private long weights;
   private long steps;
 
+  SimGroupSyncModel(int gradientLength) {
+    gradient = new float[gradientLength];
+  }
+
   @Override
   public ReplicatedState sharedState() {
     return this;
   }
 
   @Override
-  public int prepare(int block, float[] values, ReducerState state) {
+  public int prepare(int block, float[] values) {
     Arrays.fill(gradient, 0);
     System.arraycopy(values, 0, gradient, block * LostGradientChecker.BLOCK_LENGTH, values.length);
     return (int) LostGradientChecker.sumOfBlock(gradient, block);

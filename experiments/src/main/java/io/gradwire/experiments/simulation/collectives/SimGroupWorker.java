@@ -4,7 +4,7 @@ import static io.gradwire.experiments.invariants.InvariantViolation.check;
 
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
-import io.gradwire.experiments.simulation.world.Fault;
+import io.gradwire.experiments.simulation.world.SimFault;
 import io.gradwire.experiments.simulation.world.SimProcess;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.membership.CoordinatorClient;
@@ -44,7 +44,7 @@ final class SimGroupWorker {
      * Whether a worker may depart now. {@code how} is the way in which it departs early, or null
      * after the last round.
      */
-    default boolean mayDepart(SimGroupWorker worker, @Nullable Fault how) {
+    default boolean mayDepart(SimGroupWorker worker, @Nullable SimFault how) {
       return true;
     }
   }
@@ -81,7 +81,7 @@ final class SimGroupWorker {
   private boolean departing;
   private boolean finishing;
   private boolean stopped;
-  private @Nullable Fault departureFault;
+  private @Nullable SimFault departureFault;
 
   SimGroupWorker(
       SimProcess process,
@@ -158,7 +158,7 @@ final class SimGroupWorker {
   }
 
   /** Makes this worker leave or close before its next call. */
-  void requestDeparture(Fault how) {
+  void requestDeparture(SimFault how) {
     departureFault = how;
   }
 
@@ -261,7 +261,7 @@ final class SimGroupWorker {
   private void depart(boolean complete) {
     departing = !complete;
     finishing = complete;
-    boolean handsOverResiduals = !complete && departureFault == Fault.LEAVE;
+    boolean handsOverResiduals = !complete && departureFault == SimFault.LEAVE;
     await(
         protocol.leave(handsOverResiduals),
         outcome -> {

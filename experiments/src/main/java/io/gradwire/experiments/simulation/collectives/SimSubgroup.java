@@ -1,6 +1,6 @@
 package io.gradwire.experiments.simulation.collectives;
 
-import io.gradwire.experiments.simulation.world.Fault;
+import io.gradwire.experiments.simulation.world.SimFault;
 import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimProcess;
 import io.gradwire.experiments.simulation.world.SimScheduler;
@@ -78,7 +78,7 @@ final class SimSubgroup implements SimGroupWorker.Supervisor {
    * Asks a process that is about to leave the world to leave the sub-group first, and returns
    * whether it has done so.
    */
-  boolean requestDeparture(SimProcess process, @Nullable Fault how) {
+  boolean requestDeparture(SimProcess process, @Nullable SimFault how) {
     SimGroupWorker worker = workers.get(process);
     if (leaving.add(process) && worker != null) {
       if (how != null) {

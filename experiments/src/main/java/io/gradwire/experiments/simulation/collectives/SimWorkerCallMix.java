@@ -20,6 +20,7 @@ import java.util.SplittableRandom;
  */
 public record SimWorkerCallMix(
     String spec,
+    int gradientLength,
     boolean plainReducer,
     int sumsEvery,
     SumCollective sum,
@@ -50,6 +51,9 @@ public record SimWorkerCallMix(
     ALL_TO_ALL
   }
 
+  /** The settings under which local updates drop nothing, so that every gradient can be traced. */
+  private static final String LOSSLESS = "decay=1,bound=off,rate=1,keep=1,warmup=0";
+
   /**
    * Covers gathered frames, frames sent through the dense exchange, no compression, and each kind
    * of chunked codec.
@@ -57,11 +61,11 @@ public record SimWorkerCallMix(
   private static final List<String> SPECS =
       List.of(
           "topk:density=0.008,bits=32",
-          "local:density=0.008,bits=32",
+          "local:density=0.008,bits=32,exchange=gather," + LOSSLESS,
           "topk:density=0.008,bits=32,warmup=5",
           "none",
           "topk:density=0.008,bits=32,exchange=owners",
-          "local:density=0.008,bits=32,momentum=0.5,exchange=owners",
+          "local:density=0.008,bits=32,exchange=owners," + LOSSLESS,
           "int2:block=64,exchange=owners",
           "powersgd:rank=1");
 
@@ -71,7 +75,7 @@ public record SimWorkerCallMix(
    */
   private static final int PROBED_LENGTH = 330_000;
 
-  static SimWorkerCallMix draw(SplittableRandom random) {
+  static SimWorkerCallMix draw(int workers, SplittableRandom random) {
     String spec = SimScenario.oneOf(SPECS, random);
     int sumsEvery = random.nextBoolean() ? 2 + random.nextInt(3) : Integer.MAX_VALUE;
     SumCollective sum =
@@ -86,6 +90,7 @@ public record SimWorkerCallMix(
         };
     return new SimWorkerCallMix(
         spec,
+        LostGradientChecker.gradientLength(workers),
         !spec.startsWith("local") && random.nextInt(4) == 0,
         sumsEvery,
         sum,

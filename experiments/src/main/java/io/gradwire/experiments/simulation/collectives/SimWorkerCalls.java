@@ -5,7 +5,7 @@ import static io.gradwire.experiments.invariants.InvariantViolation.check;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.internal.codec.LocalSgdSpec;
+import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.experiments.invariants.ObservedRoundResult;
@@ -21,9 +21,10 @@ import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.protocol.PendingCall;
+import io.gradwire.training.adapter.OptimizerTraits;
 import io.gradwire.training.internal.checkpoint.CheckpointRetention;
+import io.gradwire.training.internal.local.LocalSgdSettings;
 import java.util.Arrays;
-import java.util.Optional;
 import java.util.SplittableRandom;
 import java.util.function.BooleanSupplier;
 import org.jspecify.annotations.Nullable;
@@ -67,19 +68,18 @@ final class SimWorkerCalls {
     history = group.rounds.newWorker(rank);
     block = group.gradients.newBlock();
     Compression compression = Compression.parse(workload.spec());
-    Optional<LocalSgdSpec> local = LocalSgdSpec.of(compression);
-    model =
-        local
-            .<SimGroupModel>map(spec -> new SimLocalSgdModel(spec, kernels))
-            .orElseGet(SimGroupSyncModel::new);
+    Layout layout = Layout.flat(workload.gradientLength());
+    if (workload.isLocal()) {
+      LocalSgdSettings local =
+          LocalSgdSettings.derive(compression, layout, OptimizerTraits.UNKNOWN, group.size());
+      reducer = reducers.open("model", layout, local.spec().deltaCodec(), rank, group.size());
+      model = new SimLocalSgdModel(local, layout, reducer.state().codec(), kernels);
+    } else {
+      reducer =
+          reducers.open("model", layout, CodecSpec.parse(workload.spec()), rank, group.size());
+      model = new SimGroupSyncModel(workload.gradientLength());
+    }
     sharedState = model.sharedState();
-    reducer =
-        reducers.open(
-            "model",
-            Layout.flat(LostGradientChecker.GRADIENT_LENGTH),
-            local.map(LocalSgdSpec::deltaCompression).orElse(compression),
-            rank,
-            group.size());
     reducer.setSaveVote(retention);
     if (!workload.plainReducer()) {
       reducer.attachModel(sharedState);
@@ -219,7 +219,7 @@ final class SimWorkerCalls {
       for (int i = 0; i < values.length; i++) {
         values[i] = 1 + random.nextInt(9);
       }
-      contributed = model.prepare(block, values, reducer.state());
+      contributed = model.prepare(block, values);
       checksumAtGradient = sharedState.checksum();
       operation = reducer.step(sharedState.gradient(), 1, 1, call -> call);
     }
@@ -254,7 +254,7 @@ final class SimWorkerCalls {
           reducers.staleWeightGuard().markCurrent(reducer.name());
         }
       }
-      float[] mean = LostGradientChecker.values(sharedState.gradient());
+      float[] mean = model.lastResult();
       recordDelivery = () -> group.gradients.recordDelivery(round, mean);
       return report(result, round, mean, 0);
     }

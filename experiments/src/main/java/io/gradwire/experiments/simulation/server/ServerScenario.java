@@ -3,8 +3,8 @@ package io.gradwire.experiments.simulation.server;
 import static io.gradwire.experiments.simulation.world.SimScenario.oneOf;
 
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.experiments.simulation.world.Fault;
 import io.gradwire.experiments.simulation.world.FaultInjector;
+import io.gradwire.experiments.simulation.world.SimFault;
 import io.gradwire.experiments.simulation.world.SimJob;
 import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimScenario;
@@ -54,7 +54,7 @@ public record ServerScenario(
     int window,
     long latencyNs,
     long computeNs,
-    List<Fault> faults)
+    List<SimFault> faults)
     implements SimScenario {
 
   /** The join timeout, which is longer than all of a schedule's faults in a row. */
@@ -76,10 +76,14 @@ public record ServerScenario(
           "sign",
           "bf16");
 
-  private static final List<Fault> SURVIVABLE_FAULTS =
+  private static final List<SimFault> SURVIVABLE_FAULTS =
       List.copyOf(
           EnumSet.complementOf(
-              EnumSet.of(Fault.LEAVE, Fault.PARTITION, Fault.SERVICE_LOST, Fault.SERVICE_AMNESIA)));
+              EnumSet.of(
+                  SimFault.LEAVE,
+                  SimFault.PARTITION,
+                  SimFault.SERVICE_LOST,
+                  SimFault.SERVICE_AMNESIA)));
 
   public static ServerScenario draw(SplittableRandom random) {
     ConsistencyMode consistency = ConsistencyMode.parse(oneOf(CONSISTENCIES, random));
@@ -111,16 +115,16 @@ public record ServerScenario(
         drawFaults(random));
   }
 
-  private static List<Fault> drawFaults(SplittableRandom random) {
-    List<Fault> kinds =
+  private static List<SimFault> drawFaults(SplittableRandom random) {
+    List<SimFault> kinds =
         switch (random.nextInt(10)) {
-          case 0, 1 -> List.of(Fault.CUT, Fault.LAG, Fault.SERVICE_CRASH);
-          case 2 -> List.of(Fault.SERVICE_CRASH, Fault.SERVICE_VANISH);
-          case 3, 4 -> List.of(Fault.CRASH, Fault.VANISH, Fault.FREEZE, Fault.CLOSE);
+          case 0, 1 -> List.of(SimFault.CUT, SimFault.LAG, SimFault.SERVICE_CRASH);
+          case 2 -> List.of(SimFault.SERVICE_CRASH, SimFault.SERVICE_VANISH);
+          case 3, 4 -> List.of(SimFault.CRASH, SimFault.VANISH, SimFault.FREEZE, SimFault.CLOSE);
           case 5 ->
               Stream.concat(
                       SURVIVABLE_FAULTS.stream(),
-                      Stream.of(Fault.SERVICE_LOST, Fault.SERVICE_AMNESIA))
+                      Stream.of(SimFault.SERVICE_LOST, SimFault.SERVICE_AMNESIA))
                   .toList();
           default -> SURVIVABLE_FAULTS;
         };

@@ -5,8 +5,8 @@ import static io.gradwire.experiments.invariants.InvariantViolation.check;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.experiments.invariants.InvariantViolation;
-import io.gradwire.experiments.simulation.world.Fault;
 import io.gradwire.experiments.simulation.world.FaultInjector;
+import io.gradwire.experiments.simulation.world.SimFault;
 import io.gradwire.experiments.simulation.world.SimJob;
 import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimProcess;
@@ -69,7 +69,7 @@ final class SimServerJob implements SimJob {
   private long dropsAllowedUntilNs = Long.MIN_VALUE;
 
   /** The fault that the job cannot survive, if one was injected. */
-  private @Nullable Fault fatalFault;
+  private @Nullable SimFault fatalFault;
 
   private int fatalServerIndex = -1;
 
@@ -110,7 +110,7 @@ final class SimServerJob implements SimJob {
     Stream.of(servers).forEach(SimProcess::exit);
     network.drain(2 * HANG_NS);
     if (fatalFault != null) {
-      return fatalFault == Fault.SERVICE_LOST
+      return fatalFault == SimFault.SERVICE_LOST
           ? "a server never came back"
           : "a server lost its disk";
     }
@@ -163,7 +163,7 @@ final class SimServerJob implements SimJob {
   private void restart(SimProcess dead) {
     int index = dead.machine;
     disks.get(index).crash(random);
-    if (index == fatalServerIndex && fatalFault == Fault.SERVICE_LOST) {
+    if (index == fatalServerIndex && fatalFault == SimFault.SERVICE_LOST) {
       return;
     } else if (index == fatalServerIndex) {
       disks.get(index).wipe();
@@ -259,7 +259,7 @@ final class SimServerJob implements SimJob {
     boolean lackedWorkers =
         scenario.requiresAllInitialMembers() && message.contains("workers, and has only");
     boolean missing =
-        fatalFault == Fault.SERVICE_AMNESIA && cause instanceof IllegalArgumentException;
+        fatalFault == SimFault.SERVICE_AMNESIA && cause instanceof IllegalArgumentException;
     // If all pushers are newcomers, the server cannot tell which one joined at the wrong moment.
     boolean disputed =
         cause instanceof MismatchException
@@ -279,14 +279,14 @@ final class SimServerJob implements SimJob {
   }
 
   @Override
-  public @Nullable FaultTarget chooseTarget(Fault fault) {
+  public @Nullable FaultTarget chooseTarget(SimFault fault) {
     List<SimServerWorker> workers = busyWorkers();
     if (workers.isEmpty()) {
       return null;
     }
     SimProcess worker = SimScenario.oneOf(workers, random).process;
     int server = random.nextInt(servers.length);
-    boolean all = fault == Fault.CUT && random.nextBoolean();
+    boolean all = fault == SimFault.CUT && random.nextBoolean();
     return new FaultTarget(
         worker,
         servers[server],
@@ -296,7 +296,7 @@ final class SimServerJob implements SimJob {
   }
 
   @Override
-  public void onFault(Fault fault, FaultTarget target, long durationNs) {
+  public void onFault(SimFault fault, FaultTarget target, long durationNs) {
     SimServerWorker worker =
         (SimServerWorker) clients.get(target.worker().machine - servers.length);
     switch (fault) {
@@ -315,7 +315,7 @@ final class SimServerJob implements SimJob {
       }
       case BLACK_HOLE, UNREACHABLE -> {
         allowDrop(worker);
-        livenessChecker.allowStall(REDIAL_NS + (fault == Fault.UNREACHABLE ? durationNs : 0));
+        livenessChecker.allowStall(REDIAL_NS + (fault == SimFault.UNREACHABLE ? durationNs : 0));
       }
       // A death is recorded when it happens.
       default -> {}
@@ -362,7 +362,7 @@ final class SimServerJob implements SimJob {
    * Injects a fault that the job cannot survive. It is skipped while a client has not opened the
    * tensor yet, since that client could legitimately create a new one.
    */
-  private void injectFatalFault(SimProcess server, Fault fault) {
+  private void injectFatalFault(SimProcess server, SimFault fault) {
     if (fatalFault == null
         && server.isAlive()
         && clients.stream().allMatch(client -> client.hasOpened() || !client.isBusy())) {

@@ -16,10 +16,10 @@ public final class FaultInjector {
   private final SimScenario scenario;
   private final SimScheduler scheduler;
   private final SplittableRandom random;
-  private final Queue<Fault> remaining;
+  private final Queue<SimFault> remaining;
   private int latestTimer;
 
-  public FaultInjector(SimNetwork network, SimScenario scenario, List<Fault> faults) {
+  public FaultInjector(SimNetwork network, SimScenario scenario, List<SimFault> faults) {
     this.network = network;
     this.scenario = scenario;
     scheduler = network.scheduler;
@@ -44,7 +44,7 @@ public final class FaultInjector {
     remaining.clear();
   }
 
-  private void inject(Fault fault, SimJob job) {
+  private void inject(SimFault fault, SimJob job) {
     SimJob.FaultTarget target = job.chooseTarget(fault);
     if (target == null) {
       remaining.add(fault);
@@ -53,7 +53,7 @@ public final class FaultInjector {
     SimProcess worker = target.worker();
     SimProcess service = target.service();
     // Any fault but a lag may be shorter or longer than the peer timeout.
-    long durationNs = random.nextLong(3 * PEER_TIMEOUT_NS) / (fault == Fault.LAG ? 8 : 1);
+    long durationNs = random.nextLong(3 * PEER_TIMEOUT_NS) / (fault == SimFault.LAG ? 8 : 1);
     scheduler.log(fault + " at machine " + worker.machine + " or its service " + service.machine);
     job.onFault(fault, target, durationNs);
     switch (fault) {

@@ -16,7 +16,7 @@ public interface SimJob {
   @Nullable String run();
 
   /** Chooses the target of a fault, or returns null to postpone the fault. */
-  @Nullable FaultTarget chooseTarget(Fault fault);
+  @Nullable FaultTarget chooseTarget(SimFault fault);
 
   /**
    * Called just before a fault, to record what it excuses. It also carries out the faults that only
@@ -24,7 +24,7 @@ public interface SimJob {
    *
    * @param durationNs how long the fault lasts, if it is of a kind that ends
    */
-  void onFault(Fault fault, FaultTarget target, long durationNs);
+  void onFault(SimFault fault, FaultTarget target, long durationNs);
 
   /** The number of rounds or pushes so far. */
   long workDone();

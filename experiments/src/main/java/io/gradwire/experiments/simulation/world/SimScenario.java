@@ -15,14 +15,14 @@ public interface SimScenario {
 
   long latencyNs();
 
-  List<Fault> faults();
+  List<SimFault> faults();
 
   /** Draws the time within which the next fault comes. */
   long drawFaultIntervalNs(SplittableRandom random);
 
   SimJob createJob(SimNetwork network, FaultInjector faults);
 
-  static List<Fault> drawFaults(List<Fault> kinds, SplittableRandom random) {
+  static List<SimFault> drawFaults(List<SimFault> kinds, SplittableRandom random) {
     return Stream.generate(() -> oneOf(kinds, random))
         .limit(1 + random.nextInt(MAX_FAULTS))
         .toList();

@@ -8,6 +8,7 @@ import com.google.gson.JsonObject;
 import com.google.gson.JsonParser;
 import de.siegmar.fastcsv.reader.CsvReader;
 import de.siegmar.fastcsv.reader.NamedCsvRecord;
+import io.gradwire.compress.Compression;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import java.io.IOException;
 import java.io.InputStream;
@@ -21,6 +22,8 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.regex.Pattern;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -242,6 +245,21 @@ class SweepRunnerTest {
 
     assertThat(launched).isEmpty();
     assertThat(column("allreduce.csv", "bytes")).containsExactly("4096");
+  }
+
+  @Test
+  void theFirstReleasesTextOfALocalSpecIsStillThatSpec() {
+    String stored =
+        "local:every=10,density=0.002,bits=4,keep=1,decay=1,overlap=true,rate=1.4,momentum=0,exchange=auto"
+            + " and diloco:every=500,density=1,bits=32,keep=0,decay=1,overlap=false,rate=0.7,momentum=0.9,exchange=auto"
+            + " and "
+            + Compression.parse("topk");
+    String current =
+        Stream.of("local:every=10", "diloco", "topk")
+            .map(spec -> Compression.parse(spec).toString())
+            .collect(Collectors.joining(" and "));
+
+    assertThat(SweepFolder.asFirstReleaseWrote(current)).isEqualTo(stored);
   }
 
   @Test

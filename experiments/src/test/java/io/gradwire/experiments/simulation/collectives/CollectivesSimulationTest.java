@@ -88,6 +88,16 @@ class CollectivesSimulationTest {
   }
 
   @Test
+  @Tag("slow")
+  void manyMembersFinishTheirRoundsAcrossLosses() {
+    ScheduleResult result = FaultSimulation.runCollectives(0, 32);
+
+    assertThat(result.violation()).isNull();
+    assertThat(result.stoppedBy()).isNull();
+    assertThat(result.changes()).isGreaterThan(2);
+  }
+
+  @Test
   void aSeedReplaysExactly() {
     LongStream.range(0, 50)
         .forEach(seed -> assertThat(COLLECTIVES.run(seed)).isEqualTo(COLLECTIVES.run(seed)));

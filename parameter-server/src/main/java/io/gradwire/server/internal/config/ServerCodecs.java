@@ -12,6 +12,7 @@ import io.gradwire.compress.internal.spec.SpecParser;
 import java.util.LinkedHashMap;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
 import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
@@ -48,8 +49,9 @@ public final class ServerCodecs {
   /** Refuses a codec that cannot compress a range into a self-contained frame. */
   public static Compression requireSupported(Compression compression) {
     CodecSpec spec = specOf(compression);
-    if (spec instanceof LocalSgdSpec local) {
-      throw local.unsupportedUse("parameter servers", "a codec such as topk, dgc or int8");
+    Optional<LocalSgdSpec> local = LocalSgdSpec.of(compression);
+    if (local.isPresent()) {
+      throw local.get().unsupportedUse("parameter servers", "a codec such as topk, dgc or int8");
     }
     if (spec.needsReducer() || spec instanceof ActivationCodecSpec) {
       throw new IllegalArgumentException(

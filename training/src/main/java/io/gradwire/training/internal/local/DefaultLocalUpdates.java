@@ -14,6 +14,7 @@ import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.training.LocalUpdates;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.adapter.ModelAdapter;
+import io.gradwire.training.adapter.OptimizerTraits;
 import io.gradwire.training.internal.checkpoint.ClosedRunRegistry;
 import io.gradwire.training.internal.modelstate.ModelState;
 import java.nio.file.Path;
@@ -38,28 +39,28 @@ public final class DefaultLocalUpdates implements LocalUpdates {
       String name,
       Layout layout,
       Tensor weights,
-      Compression compression) {
-    LocalSgdSpec spec =
-        LocalSgdSpec.of(compression)
-            .orElseThrow(
-                () ->
-                    new IllegalArgumentException(
-                        compression.name()
-                            + " is not a spec for local updates; use local or diloco, or give it to"
-                            + " a reducer"));
+      Compression compression,
+      OptimizerTraits optimizer) {
+    if (LocalSgdSpec.of(compression).isEmpty()) {
+      throw new IllegalArgumentException(
+          compression.name()
+              + " is not a spec for local updates; use local or diloco, or give it to a reducer");
+    }
     PartView.requireLength(layout, weights);
     SegmentedTensor.requireWritable(weights);
     GroupCommunicator world = GroupCommunicator.of(communicator);
+    LocalSgdSettings settings =
+        LocalSgdSettings.derive(compression, layout, optimizer, world.size());
     this.name = name;
     closedRuns = ClosedRunRegistry.of(world);
     model =
         new ModelState(
             WorkerContext.of(world),
             new TensorAdapter(layout, weights),
-            ReplicaOptions.of(compression));
+            ReplicaOptions.of(settings.compression()));
     try {
       model.setLineage(closedRuns.lineageFor(id()));
-      localSgd = new LocalSgd(world, name, spec, model);
+      localSgd = new LocalSgd(world, name, settings, model);
     } catch (RuntimeException | Error e) {
       model.close();
       throw e;

@@ -3,6 +3,7 @@ package io.gradwire.training.internal.local;
 import io.gradwire.Round;
 import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
 import io.gradwire.internal.group.WorkerContext;
@@ -22,12 +23,15 @@ import org.slf4j.LoggerFactory;
  *
  * <p>At most one exchange runs in the background, and the next one waits for it, so the results
  * never depend on timing. A rank that has run out of steps keeps taking part in rounds with weight
- * 0 until all ranks have run out. This class decides when things happen; {@link OuterOptimizer} has
- * the arithmetic.
+ * 0 until all ranks have run out. This class decides when things happen; {@link LocalProgress} and
+ * {@link OuterOptimizer} have the arithmetic.
  */
 class LocalSgd implements AutoCloseable {
 
   private static final Logger LOG = LoggerFactory.getLogger(LocalSgd.class);
+
+  /** A frame holds the progress of many steps, so one small batch must not lower its weight. */
+  private static final int STEPS_IN_MEAN_BATCH = 32;
 
   final GroupCommunicator world;
   final ModelState model;
@@ -37,15 +41,18 @@ class LocalSgd implements AutoCloseable {
   private final Kernels kernels;
   private final GroupGradientReducer reducer;
   private final OuterOptimizer outerOptimizer;
+  private final LocalProgress progress;
   private final LocalSgdJoinerState state;
   private final LocalSgdFlush flush;
   private final LocalSgdBarrier barrier;
+  private final CheckpointContents contents;
   private final ElasticModelLifecycle lifecycle;
 
-  /** The steps since the last exchange. {@link #examples} counts their examples. */
   private long stepsSinceExchange;
+  private long stepsSinceSync;
 
-  private double examples;
+  /** A running mean of the steps' examples since the last sync. */
+  private double meanBatch = 1;
 
   /** Whether the worker's weights equal the shared weights, and the other workers know that. */
   private boolean synced = true;
@@ -54,21 +61,24 @@ class LocalSgd implements AutoCloseable {
    * Makes the ranks' models equal, or fetches the state of a running group if this worker is
    * joining.
    */
-  LocalSgd(GroupCommunicator world, String name, LocalSgdSpec spec, ModelState model) {
+  LocalSgd(GroupCommunicator world, String name, LocalSgdSettings settings, ModelState model) {
     this.world = world;
-    this.spec = spec;
+    spec = settings.spec();
     this.model = model;
     background = new LocalSgdBackgroundExchange(world);
     ModelAdapter adapter = model.adapter();
-    reducer = world.reducer(name, adapter.layout(), spec.deltaCompression());
+    LocalSgdParts parts = new LocalSgdParts(spec, adapter.layout());
+    reducer = world.reducer(name, parts.layout(), spec.deltaCodec());
     kernels = world.settings().kernels().open();
     try {
-      outerOptimizer = new OuterOptimizer(spec, adapter.layout(), kernels, adapter.weights());
+      outerOptimizer =
+          new OuterOptimizer(
+              settings, parts, reducer.withState(ReducerState::codec), kernels, adapter.weights());
+      progress = new LocalProgress(spec, outerOptimizer);
       // The training thread checks its weights during a round, so it cannot use the round's
       // kernels.
       workerWeights =
-          new LocalSgdWorkerWeights(
-              world.rank(), adapter, model.kernels(), outerOptimizer, reducer);
+          new LocalSgdWorkerWeights(world.rank(), adapter, model.kernels(), parts, progress);
       LocalSgdModelAccess localModel =
           new LocalSgdModelAccess(
               model, workerWeights, () -> stepsSinceExchange, world.settings().isElastic());
@@ -76,12 +86,16 @@ class LocalSgd implements AutoCloseable {
       flush =
           new LocalSgdFlush(world, reducer, outerOptimizer, workerWeights, this::adoptGroupState);
       barrier = new LocalSgdBarrier(world, model, workerWeights, state, this::adoptGroupState);
-      CheckpointContents contents = new LocalSgdCheckpoint(world, reducer, outerOptimizer, model);
+      contents = new LocalSgdCheckpoint(world, reducer, outerOptimizer, model);
       lifecycle = new ElasticModelLifecycle(world, reducer, model, contents, this::adoptGroupState);
       if (lifecycle.start(state)) {
-        workerWeights.initializeShared();
+        outerOptimizer.startFrom(workerWeights.read());
+        workerWeights.start();
       }
       markSynced();
+      if (world.view().isLeader()) {
+        LOG.info("{}", settings.describe());
+      }
     } catch (RuntimeException | Error e) {
       try (kernels;
           reducer) {
@@ -116,13 +130,14 @@ class LocalSgd implements AutoCloseable {
       model.hyperparameterTracker().adopt(to.hyperparameters());
       stepsSinceExchange = to.stepsSinceExchange() + laterSteps;
       barrier.onJoined();
+      progress.discard();
       adoptSharedWeights();
     }
   }
 
   private void adoptSharedWeights() {
     workerWeights.adoptShared();
-    examples = 0;
+    stepsSinceSync = 0;
   }
 
   private void markSynced() {
@@ -137,7 +152,13 @@ class LocalSgd implements AutoCloseable {
   void onStep(double stepExamples, boolean due) {
     WorkerContext.of(world).onServerStep();
     stepsSinceExchange++;
-    examples += stepExamples;
+    stepsSinceSync++;
+    meanBatch =
+        stepsSinceSync == 1
+            ? stepExamples
+            : meanBatch
+                + (stepExamples - meanBatch)
+                    / Math.min(stepsSinceSync, Math.max(STEPS_IN_MEAN_BATCH, spec.every()));
 
     synced = false;
     workerWeights.onStep(stepExamples);
@@ -147,7 +168,7 @@ class LocalSgd implements AutoCloseable {
   }
 
   /** Waits for the background exchange, if there is one, and rethrows its failure. */
-  void awaitExchange() {
+  public void awaitExchange() {
     background.await();
   }
 
@@ -160,10 +181,11 @@ class LocalSgd implements AutoCloseable {
     awaitAndAdopt();
     // Weight each rank by its mean batch size. A rank with fewer steps already has a smaller
     // change.
-    double weight = examples > 0 ? examples / Math.max(1, stepsSinceExchange) : 1;
-    workerWeights.prepareExchange((float) spec.decay());
+    double weight = meanBatch;
+    if (!workerWeights.prepareExchange(model.step())) {
+      reducer.markNotFinite();
+    }
     stepsSinceExchange = 0;
-    examples = 0;
     boolean joining = world.view().isJoining();
     // A round that admits a joiner copies all of the communicator's models, so none of them may be
     // training meanwhile.
@@ -179,14 +201,14 @@ class LocalSgd implements AutoCloseable {
       background.reportLater(round);
     } else {
       background.report(round);
-      workerWeights.rebase(1);
+      workerWeights.followShared();
     }
   }
 
   private Round runRound(double weight) {
     Round round =
         reducer.reduce(
-            outerOptimizer.change(),
+            outerOptimizer.change,
             weight,
             call -> state.addPeriodicChecksum(call, reducer.steps()));
     outerOptimizer.apply(round);
@@ -217,7 +239,7 @@ class LocalSgd implements AutoCloseable {
   private boolean syncOnce(boolean endsEpoch) {
     barrier.begin();
     awaitAndAdopt();
-    boolean flushes = spec.density() < 1 && spec.keep() > 0;
+    boolean flushes = spec.keepsUnsentProgress();
     if (stepsSinceExchange > 0 && !flushes) {
       exchange(false);
     }
@@ -233,6 +255,7 @@ class LocalSgd implements AutoCloseable {
     }
     boolean groupEndsEpoch = barrier.await(endsEpoch);
     stepsSinceExchange = 0;
+    progress.settleLead();
     adoptSharedWeights();
     return groupEndsEpoch;
   }
@@ -264,14 +287,20 @@ class LocalSgd implements AutoCloseable {
 
   public boolean load(Path folder, boolean resumes) {
     awaitAndAdopt();
-    return lifecycle.load(
-        folder,
-        resumes,
-        () -> {
-          stepsSinceExchange = 0;
-          adoptSharedWeights();
-          markSynced();
-        });
+    return lifecycle.load(folder, resumes, this::onCheckpointLoaded);
+  }
+
+  public void onCheckpointLoaded() {
+    stepsSinceExchange = 0;
+    progress.forgetLead();
+    adoptSharedWeights();
+    markSynced();
+  }
+
+  /** This replica's checkpoint. The weights must be synced before it is written. */
+  public CheckpointContents checkpointContents() {
+    model.adapter().refresh();
+    return contents;
   }
 
   /**

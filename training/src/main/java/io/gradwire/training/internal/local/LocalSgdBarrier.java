@@ -8,7 +8,6 @@ import io.gradwire.training.internal.agreement.ReplicaGroup;
 import io.gradwire.training.internal.local.LocalSgdBarrierMessage.FrozenOrigin;
 import io.gradwire.training.internal.modelstate.ModelState;
 import java.util.Locale;
-import java.util.Optional;
 import java.util.SortedMap;
 import java.util.TreeMap;
 
@@ -126,7 +125,7 @@ final class LocalSgdBarrier {
   }
 
   private SortedMap<Integer, LocalSgdBarrierMessage> gather(boolean endsEpoch) {
-    long checksum = workerWeights.copyFrozenToShared();
+    long checksum = workerWeights.frozenChecksum();
     FrozenOrigin unchanged =
         joinedSinceLastSync ? FrozenOrigin.FROM_SNAPSHOT : FrozenOrigin.FROM_LAST_SYNC;
     FrozenOrigin frozen =
@@ -147,12 +146,10 @@ final class LocalSgdBarrier {
    * gets them when it rejoins.
    */
   private boolean copyFrozen(int source) {
-    Optional<Boolean> copied =
-        world.callIfMember(
-            () -> ReplicaGroup.of(world).broadcast(workerWeights.sharedFrozen(), source));
-    if (copied.isEmpty()) {
-      workerWeights.copyFrozenToShared();
-    }
-    return copied.orElse(true);
+    return world
+        .callIfMember(
+            () ->
+                workerWeights.replaceFrozen(copy -> ReplicaGroup.of(world).broadcast(copy, source)))
+        .orElse(true);
   }
 }

@@ -1,7 +1,6 @@
 package io.gradwire.training.internal.local;
 
 import io.gradwire.Round;
-import io.gradwire.compress.Tensor;
 import io.gradwire.internal.call.FlushRounds;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundContributionMetadata;
@@ -33,11 +32,7 @@ record LocalSgdFlush(
    * @param othersStepped whether other workers have exchanged since this one last did
    */
   Optional<Round> run(boolean othersStepped) {
-    workerWeights.revertIfNonFinite();
-    if (othersStepped) {
-      // Otherwise the flush would undo a part of the rounds that the others made meanwhile.
-      workerWeights.rebase(1);
-    }
+    workerWeights.followSharedForFlush(othersStepped);
     while (true) {
       SortedMap<Integer, LocalSgdProgressSketch> sketches = gatherSketches();
       if (sketches.isEmpty() || reducer.flushSlices().isEmpty()) {
@@ -65,7 +60,7 @@ record LocalSgdFlush(
       Round round =
           reducer.flush(
               slice,
-              outerOptimizer.change(),
+              outerOptimizer.baseline,
               Math.min(weight, RoundContributionMetadata.MAX_WEIGHT));
       outerOptimizer.applyFlush(slice);
       adoptGroupState.run();
@@ -77,15 +72,9 @@ record LocalSgdFlush(
     return Optional.of(SyntheticRound.combine(rounds));
   }
 
-  /** Also leaves this worker's progress, if it has any, in {@link OuterOptimizer#change}. */
+  /** Also leaves this worker's progress, if it has any, in the tensor of the flush. */
   private SortedMap<Integer, LocalSgdProgressSketch> gatherSketches() {
-    double examples = workerWeights.unflushedExamples();
-    LocalSgdProgressSketch sketch = LocalSgdProgressSketch.NONE;
-    if (examples > 0) {
-      Tensor currentWeights = workerWeights.read();
-      outerOptimizer.prepareFlush(currentWeights);
-      sketch = outerOptimizer.sketch(currentWeights, examples);
-    }
+    LocalSgdProgressSketch sketch = workerWeights.prepareFlush();
     SortedMap<Integer, LocalSgdProgressSketch> sketches = new TreeMap<>();
     world
         .gather(CallSignature.of("flush"), sketch.encode())

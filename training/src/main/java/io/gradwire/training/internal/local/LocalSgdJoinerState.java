@@ -81,9 +81,8 @@ public final class LocalSgdJoinerState implements ReplicatedState {
   public interface WorkerModel {
     Position position();
 
-    Tensor weights();
-
-    Tensor optimizerState();
+    /** Views the optimizer's state and the frozen parts. */
+    List<Tensor> ownTensors();
 
     /** Unlike the rest, the lineage may be read and set while the training thread computes. */
     default RunLineage lineage() {
@@ -97,7 +96,7 @@ public final class LocalSgdJoinerState implements ReplicatedState {
     /** Adopts a member's hyperparameters. It is called before the optimizer's state is loaded. */
     default void loadHyperparameters(CheckpointEntryReader snapshot) {}
 
-    /** Called after the optimizer's state has been overwritten. */
+    /** Called after those tensors have been overwritten. */
     void onOverwritten();
 
     /** See {@link ReplicatedState#hasMissedEpochs}. */
@@ -188,7 +187,7 @@ public final class LocalSgdJoinerState implements ReplicatedState {
 
   @Override
   public void saveEntries(CheckpointWriter out) {
-    outerOptimizer.copyFrozenFrom(workerModel.weights());
+
     workerModel.saveHyperparameters(out);
     workerModel.lineage().save(out);
     out.put(POSITION, position());
@@ -204,19 +203,20 @@ public final class LocalSgdJoinerState implements ReplicatedState {
     snapshotCatchUp = catchUpTo(in.bytes(POSITION));
   }
 
-  /**
-   * The shared weights hold the statistics too. Their frozen parts differ only if a program has
-   * written to them since the last barrier, and then the joiner falls back to fewer donors.
-   */
+  /** The shared weights hold the statistics too. */
   @Override
   public List<Tensor> sharedTensors() {
     return List.of(outerOptimizer.state());
   }
 
-  /** Each worker's optimizer has followed its own batches. */
+  /**
+   * Each worker's optimizer has followed its own batches, and only the model holds the frozen
+   * parts. A worker that rejoins in the background keeps its own, and the next sync corrects the
+   * frozen ones.
+   */
   @Override
   public List<Tensor> ownTensors() {
-    return backgroundStart == null ? List.of(workerModel.optimizerState()) : List.of();
+    return backgroundStart == null ? workerModel.ownTensors() : List.of();
   }
 
   @Override
@@ -243,7 +243,12 @@ public final class LocalSgdJoinerState implements ReplicatedState {
 
   @Override
   public Tensor gradient() {
-    return outerOptimizer.change();
+    return outerOptimizer.change;
+  }
+
+  @Override
+  public Tensor flushTensor() {
+    return outerOptimizer.baseline;
   }
 
   @Override

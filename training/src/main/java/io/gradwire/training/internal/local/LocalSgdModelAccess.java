@@ -5,6 +5,7 @@ import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.training.internal.checkpoint.RunLineage;
 import io.gradwire.training.internal.modelstate.ModelState;
+import java.util.List;
 import java.util.function.LongSupplier;
 
 /**
@@ -29,14 +30,10 @@ record LocalSgdModelAccess(
   }
 
   @Override
-  public Tensor weights() {
-    return workerWeights.read();
-  }
-
-  @Override
-  public Tensor optimizerState() {
-    workerWeights.read();
-    return model.optimizerState();
+  public List<Tensor> ownTensors() {
+    // Listing the frozen parts refreshes the adapter, so it comes first.
+    Tensor frozen = workerWeights.frozen();
+    return List.of(model.optimizerState(), frozen);
   }
 
   @Override

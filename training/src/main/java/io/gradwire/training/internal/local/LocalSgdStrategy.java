@@ -3,13 +3,13 @@ package io.gradwire.training.internal.local;
 import io.gradwire.GradwireException;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.NonFiniteException;
-import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.internal.call.NonFiniteCounter;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.LeftOnMismatchException;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.modelstate.SyntheticRound;
+import io.gradwire.training.internal.replica.ReducerStrategy;
 import io.gradwire.training.internal.replica.SyncStrategy;
 import java.util.Locale;
 import org.slf4j.Logger;
@@ -19,13 +19,13 @@ import org.slf4j.LoggerFactory;
  * The strategy of local updates. It runs the adapter's optimizer on this worker's own gradients,
  * and has {@link LocalSgd} exchange the changes of the weights.
  */
-public final class LocalSgdStrategy extends LocalSgd implements SyncStrategy {
+public final class LocalSgdStrategy extends LocalSgd implements ReducerStrategy {
   private static final Logger LOG = LoggerFactory.getLogger(LocalSgdStrategy.class);
 
   private int nonFiniteStreak;
 
-  public LocalSgdStrategy(GroupCommunicator world, ModelState model, LocalSgdSpec spec) {
-    super(world, "model", spec, model);
+  public LocalSgdStrategy(GroupCommunicator world, ModelState model, LocalSgdSettings settings) {
+    super(world, "model", settings, model);
   }
 
   @Override
@@ -127,6 +127,13 @@ public final class LocalSgdStrategy extends LocalSgd implements SyncStrategy {
               + " keeps its own weights",
           world.rank());
       return false;
+    }
+  }
+
+  @Override
+  public void equalizeWeights() {
+    if (!isSynced() && areAllClosing()) {
+      sync(false);
     }
   }
 

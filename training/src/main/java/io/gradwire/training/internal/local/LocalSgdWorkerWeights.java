@@ -2,11 +2,11 @@ package io.gradwire.training.internal.local;
 
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.internal.group.GroupGradientReducer;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.training.adapter.ModelAdapter;
 import java.util.Locale;
-import java.util.Optional;
 import java.util.OptionalLong;
+import java.util.function.Predicate;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -18,11 +18,14 @@ final class LocalSgdWorkerWeights {
 
   private static final Logger LOG = LoggerFactory.getLogger(LocalSgdWorkerWeights.class);
 
+  /** Larger weights count as infinite, since their changes could overflow the residual. */
+  private static final float MAX_WEIGHT = 1e30f;
+
   private final int rank;
   private final ModelAdapter adapter;
   private final Kernels kernels;
-  private final OuterOptimizer outerOptimizer;
-  private final GroupGradientReducer reducer;
+  private final LocalSgdParts parts;
+  private final LocalProgress progress;
 
   /**
    * The examples since the worker last adopted the shared weights. They are its weight in a flush.
@@ -42,13 +45,13 @@ final class LocalSgdWorkerWeights {
       int rank,
       ModelAdapter adapter,
       Kernels kernels,
-      OuterOptimizer outerOptimizer,
-      GroupGradientReducer reducer) {
+      LocalSgdParts parts,
+      LocalProgress progress) {
     this.rank = rank;
     this.adapter = adapter;
     this.kernels = kernels;
-    this.outerOptimizer = outerOptimizer;
-    this.reducer = reducer;
+    this.parts = parts;
+    this.progress = progress;
   }
 
   /** The model's current weights. */
@@ -57,10 +60,10 @@ final class LocalSgdWorkerWeights {
     return adapter.weights();
   }
 
-  /** Initializes the shared weights from this worker's. All workers must have the same weights. */
-  void initializeShared() {
-    outerOptimizer.startFrom(read());
-    frozenChecksum = kernels.crc32c(outerOptimizer.frozen());
+  /** Starts from the model's current weights, which must be the shared ones. */
+  void start() {
+    progress.setBaseline(read());
+    frozenChecksum = frozenChecksum();
   }
 
   /**
@@ -69,11 +72,11 @@ final class LocalSgdWorkerWeights {
    * worker.
    */
   void adoptShared() {
-    outerOptimizer.copySharedTo(read());
+    progress.copySharedTo(read());
     adapter.onOverwritten();
     adapter.applyConstraints();
-    outerOptimizer.setBaseline(adapter.weights());
-    frozenChecksum = kernels.crc32c(outerOptimizer.frozen());
+    progress.setBaseline(adapter.weights());
+    frozenChecksum = frozenChecksum();
     watchedChecksum = OptionalLong.empty();
     unflushedExamples = 0;
     includeResidual = false;
@@ -88,33 +91,51 @@ final class LocalSgdWorkerWeights {
     return unflushedExamples;
   }
 
-  /**
-   * Puts the progress since the last exchange in {@link OuterOptimizer#change}, if it is finite.
-   */
-  void prepareExchange(float decay) {
+  /** See {@link LocalProgress#prepareExchange}. Returns false if the steps had to be undone. */
+  boolean prepareExchange(long step) {
     boolean reverted = revertIfNonFinite();
-    rebase(decay);
-    if (reverted) {
-      outerOptimizer.markNotFinite();
+    progress.prepareExchange(adapter.weights(), step);
+    onRebased();
+    return !reverted;
+  }
+
+  /**
+   * See {@link LocalProgress#followShared}. Call {@link #revertIfNonFinite} or {@link #read} first.
+   */
+  void followShared() {
+    progress.followShared(adapter.weights());
+    onRebased();
+  }
+
+  /**
+   * Brings the rounds since this worker's last exchange into its weights, since a flush would
+   * otherwise undo them.
+   */
+  void followSharedForFlush(boolean othersStepped) {
+    revertIfNonFinite();
+    if (includeResidual || othersStepped) {
+      progress.followSharedForFlush(adapter.weights());
+      onRebased();
     }
   }
 
-  /** See {@link OuterOptimizer#rebase}. Call {@link #revertIfNonFinite} or {@link #read} first. */
-  void rebase(float decay) {
-    outerOptimizer.rebase(adapter.weights(), residual().orElse(null), decay);
+  private void onRebased() {
     adapter.onOverwritten();
     includeResidual = true;
+  }
+
+  /** See {@link LocalProgress#prepareFlush}. */
+  LocalSgdProgressSketch prepareFlush() {
+    return unflushedExamples > 0
+        ? progress.prepareFlush(read(), unflushedExamples)
+        : LocalSgdProgressSketch.NONE;
   }
 
   /** Called when a flush has sent these weights. */
   void onFlushed() {
     if (includeResidual) {
-      residual().ifPresent(outerOptimizer::subtractFlushed);
+      progress.subtractFlushed();
     }
-  }
-
-  private Optional<Tensor> residual() {
-    return reducer.withState(state -> Optional.ofNullable(state.unsent()));
   }
 
   /**
@@ -123,14 +144,14 @@ final class LocalSgdWorkerWeights {
    */
   boolean revertIfNonFinite() {
     Tensor weights = read();
-    if (Float.isFinite(kernels.maxMagnitude(outerOptimizer.unfrozen.view(weights)))) {
+    if (kernels.maxMagnitude(parts.unfrozen.view(weights)) <= MAX_WEIGHT) {
       return false;
     }
     LOG.warn(
         "The weights of rank {} hold NaN or infinity, so it goes on from those of its last"
             + " exchange",
         rank);
-    outerOptimizer.revert(weights, kernels);
+    progress.revert(weights, kernels);
     Tensor state = adapter.optimizerState();
     if (state.length() > 0 && !Float.isFinite(kernels.maxMagnitude(state))) {
       kernels.clear(state);
@@ -139,15 +160,28 @@ final class LocalSgdWorkerWeights {
     return true;
   }
 
-  /** Copies the frozen parts into the shared weights, and returns their checksum. */
-  long copyFrozenToShared() {
-    outerOptimizer.copyFrozenFrom(read());
-    return kernels.crc32c(outerOptimizer.frozen());
+  /** A view of the model's frozen parts. */
+  Tensor frozen() {
+    return parts.frozen.view(read());
   }
 
-  /** The frozen parts of the shared weights, which {@link #adoptShared} copies to the model. */
-  Tensor sharedFrozen() {
-    return outerOptimizer.frozen();
+  long frozenChecksum() {
+    return kernels.crc32c(frozen());
+  }
+
+  /**
+   * Passes a copy of the frozen parts to {@code transfer}, and adopts it if that returns true. A
+   * transfer that fails halfway so leaves the model alone.
+   */
+  boolean replaceFrozen(Predicate<Tensor> transfer) {
+    Tensor copy = SegmentedTensor.zeros(parts.frozen.length());
+    kernels.copy(frozen(), copy);
+    if (!transfer.test(copy)) {
+      return false;
+    }
+    kernels.copy(copy, frozen());
+    adapter.onOverwritten();
+    return true;
   }
 
   /** Whether frozen parts with this checksum differ from those that the group last had. */
@@ -165,7 +199,7 @@ final class LocalSgdWorkerWeights {
    * pass may change.
    */
   long checksum() {
-    return kernels.crc32c(outerOptimizer.trained.view(read()));
+    return kernels.crc32c(parts.trained.view(read()));
   }
 
   /** Whether the weights have changed since {@link #watchForChanges}, with no step. */

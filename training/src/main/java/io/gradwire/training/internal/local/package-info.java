@@ -3,9 +3,10 @@
  * weights. It may use the replica, modelstate and checkpoint packages.
  *
  * <ul>
- *   <li>The method: {@code OuterOptimizer} has its arithmetic, and {@code LocalSgdProgressSketch}
- *       decides how a flush merges. Like {@code LocalSgdJoinerState}, they start no thread and make
- *       no group call, so the fault simulation runs the same code.
+ *   <li>The method: {@code LocalSgdSettings} derives its options, {@code LocalProgress} and {@code
+ *       OuterOptimizer} have its arithmetic, and {@code LocalSgdProgressSketch} decides how a flush
+ *       merges. Like {@code LocalSgdJoinerState}, they start no thread and make no group call, so
+ *       the fault simulation runs the same code.
  *   <li>{@code LocalSgdWorkerWeights} applies that arithmetic to the framework's weights.
  *   <li>{@code LocalSgd} decides when to exchange, and runs the flush, the barrier and the
  *       checkpoint.

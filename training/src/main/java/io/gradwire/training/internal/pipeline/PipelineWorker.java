@@ -25,6 +25,7 @@ import io.gradwire.training.internal.checkpoint.ClosedRunRegistry;
 import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
 import io.gradwire.training.internal.pipeline.StageCallChecker.Operation;
 import io.gradwire.training.internal.replica.DefaultReplica;
+import io.gradwire.training.internal.replica.ReducerStrategy;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.util.List;
@@ -52,6 +53,7 @@ public final class PipelineWorker<T> implements Pipeline<T> {
   private final PipelineGroups groups;
   private final StageCallChecker callChecker;
   private final DefaultReplica replica;
+  private final ReducerStrategy strategy;
   private final PipelineSchedule<T> schedule;
   private final GroupCheckpointer checkpointer;
   private final ClosedRunRegistry closedRuns;
@@ -80,6 +82,8 @@ public final class PipelineWorker<T> implements Pipeline<T> {
           (DefaultReplica)
               stage.replicate(groups.stageReplicas, ReplicaOptions.of(options.gradients()));
       replica = openedReplica;
+      // A sub-group never uses parameter servers.
+      strategy = (ReducerStrategy) replica.strategy();
       openedSchedule = new PipelineSchedule<>(stage, coordinates, options, groups.all);
       schedule = openedSchedule;
       groups.all.gather(
@@ -97,7 +101,7 @@ public final class PipelineWorker<T> implements Pipeline<T> {
     checkpointer =
         new GroupCheckpointer(
             all,
-            new StageCheckpoint(all, coordinates, replica, schedule.channels()),
+            new StageCheckpoint(all, coordinates, replica, strategy, schedule.channels()),
             closedRuns.lineageFor(id()));
   }
 
@@ -321,10 +325,14 @@ public final class PipelineWorker<T> implements Pipeline<T> {
         operation,
         () -> {
           schedule.flush();
+          strategy.awaitExchange();
           // A replica that still trains waits in its stage's group, and would never reach a call in
           // the group of all workers. So detect the mismatch here.
           groups.stageReplicas.gather(
               CallSignature.of(operation == Operation.SAVE ? "save" : "restore"), new byte[0]);
+          if (operation == Operation.SAVE) {
+            strategy.equalizeWeights();
+          }
         });
     try {
       return work.getAsBoolean();
@@ -384,6 +392,7 @@ public final class PipelineWorker<T> implements Pipeline<T> {
     if (stage.isFullModelStale()) {
       try {
         callChecker.announce(Operation.CLOSE, step(), 0);
+        strategy.equalizeWeights();
         gatherFullModel();
       } catch (RuntimeException | Error e) {
         fail(e);

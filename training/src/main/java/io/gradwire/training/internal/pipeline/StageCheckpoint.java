@@ -13,7 +13,7 @@ import io.gradwire.training.internal.checkpoint.CheckpointContents;
 import io.gradwire.training.internal.checkpoint.CheckpointFileName;
 import io.gradwire.training.internal.checkpoint.CheckpointFolder;
 import io.gradwire.training.internal.replica.DefaultReplica;
-import io.gradwire.training.internal.synchronous.AllReduceStrategy;
+import io.gradwire.training.internal.replica.ReducerStrategy;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -37,19 +37,19 @@ final class StageCheckpoint implements CheckpointContents {
   private final ReplicaGroup group;
   private final StageCoordinates coordinates;
   private final DefaultReplica replica;
-  private final AllReduceStrategy strategy;
+  private final ReducerStrategy strategy;
   private final Map<String, ActivationEndpoint> channels;
 
   StageCheckpoint(
       ReplicaGroup group,
       StageCoordinates coordinates,
       DefaultReplica replica,
+      ReducerStrategy strategy,
       Map<String, ActivationEndpoint> channels) {
     this.group = group;
     this.coordinates = coordinates;
     this.replica = replica;
-    // A pipeline refuses local updates, and a sub-group never uses parameter servers.
-    strategy = (AllReduceStrategy) replica.strategy();
+    this.strategy = strategy;
     this.channels = channels;
   }
 
@@ -125,6 +125,7 @@ final class StageCheckpoint implements CheckpointContents {
                         end)));
     try {
       strategy.checkpointContents().load(selection);
+      strategy.onCheckpointLoaded();
       replica.onRestored();
     } catch (CheckpointException | UncheckedIOException e) {
       // Other stages may have been restored, so this must end the pipeline.

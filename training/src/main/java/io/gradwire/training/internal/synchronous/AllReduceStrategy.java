@@ -11,6 +11,7 @@ import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.modelstate.ReducerResiduals;
 import io.gradwire.training.internal.modelstate.ReplicaCheckpoint;
 import io.gradwire.training.internal.replica.ElasticModelLifecycle;
+import io.gradwire.training.internal.replica.ReducerStrategy;
 import java.nio.file.Path;
 import java.util.Optional;
 import java.util.SortedMap;
@@ -20,7 +21,7 @@ import java.util.function.UnaryOperator;
  * Plain data parallelism: every rank gets the full mean gradient from a reducer, and runs the full
  * optimizer.
  */
-public final class AllReduceStrategy extends SynchronousStrategy {
+public final class AllReduceStrategy extends SynchronousStrategy implements ReducerStrategy {
 
   private final GroupCommunicator world;
   private final GroupGradientReducer reducer;
@@ -77,7 +78,7 @@ public final class AllReduceStrategy extends SynchronousStrategy {
     return lifecycle.load(folder, resumes, () -> {});
   }
 
-  /** This replica's checkpoint, for a pipeline that saves all its stages together. */
+  @Override
   public CheckpointContents checkpointContents() {
     model.adapter().refresh();
     return contents;

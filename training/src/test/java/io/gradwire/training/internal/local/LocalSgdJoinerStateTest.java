@@ -3,15 +3,17 @@ package io.gradwire.training.internal.local;
 import static java.util.Objects.requireNonNull;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.LocalSgdSpec;
+import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.snapshot.SnapshotLoader;
 import io.gradwire.internal.snapshot.SnapshotWriter;
 import io.gradwire.internal.wire.FrameSpool;
+import java.util.List;
 import java.util.Map;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
@@ -19,12 +21,12 @@ import org.junit.jupiter.api.Test;
 /** The training thread adopts the shared weights whenever it finds a catch-up. */
 class LocalSgdJoinerStateTest {
   private static final int LENGTH = 64;
-  private static final LocalSgdSpec SPEC =
-      new LocalSgdSpec("local", Map.of(), 1, 1, 32, 1, 1, true, 1, 0);
+  private static final LocalSgdSettings SETTINGS =
+      LocalSgdSettings.deriveForSgd(Compression.parse("diloco:momentum=0"), LENGTH, 1);
 
   private final Kernels kernels = KernelChoice.from(Map.of()).open();
 
-  private record Worker(long step, Tensor weights, Tensor optimizerState)
+  private record Worker(long step, List<Tensor> ownTensors)
       implements LocalSgdJoinerState.WorkerModel {
     @Override
     public LocalSgdJoinerState.Position position() {
@@ -41,11 +43,17 @@ class LocalSgdJoinerStateTest {
   }
 
   private LocalSgdJoinerState stateAt(long step) {
-    Tensor weights = Tensor.wrap(new float[LENGTH]);
+    Layout layout = Layout.flat(LENGTH);
+    StatefulCodec codec = SETTINGS.spec().deltaCodec().codec(layout, KernelChoice.from(Map.of()));
     return new LocalSgdJoinerState(
-        new OuterOptimizer(SPEC, Layout.flat(LENGTH), kernels, weights),
+        new OuterOptimizer(
+            SETTINGS,
+            new LocalSgdParts(SETTINGS.spec(), layout),
+            codec,
+            kernels,
+            Tensor.wrap(new float[0])),
         CallSignature.of("attach"),
-        new Worker(step, weights, Tensor.wrap(new float[0])));
+        new Worker(step, List.of()));
   }
 
   /** Loads a snapshot of step 7 in a background round, except for its last pieces. */

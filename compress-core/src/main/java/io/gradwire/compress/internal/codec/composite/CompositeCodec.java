@@ -7,11 +7,15 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.CodecCheckpointHeader;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.ExchangePattern;
+import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.codec.StatefulCodec;
+import io.gradwire.compress.internal.codec.sparse.SparseDeltaCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.List;
+import java.util.Objects;
+import java.util.Optional;
 import java.util.function.Function;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
@@ -106,13 +110,33 @@ final class CompositeCodec extends StatefulCodec {
 
   @Override
   public void beginAttempt(long step, int rank, Tensor result) {
-    checkOutput(result);
+    super.beginAttempt(step, rank, result);
     subCodecs.forEach(sub -> sub.codec().beginAttempt(step, rank, sub.parts().view(result)));
   }
 
   @Override
   public void commit() {
     subCodecs.forEach(sub -> sub.codec().commit());
+  }
+
+  @Override
+  public void clearResult(Tensor result) {
+    subCodecs.forEach(sub -> sub.codec().clearResult(sub.parts().view(result)));
+    kernels.clear(PartView.of(layout, Layout.Kind.FROZEN).view(result));
+  }
+
+  @Override
+  public @Nullable Tensor residualOf(String partName) {
+    return subCodecs.stream()
+        .map(sub -> sub.codec().residualOf(partName))
+        .filter(Objects::nonNull)
+        .findFirst()
+        .orElse(null);
+  }
+
+  @Override
+  public Optional<SparseDeltaCodec> sparseDeltaCodec() {
+    return subCodecs.get(0).codec().sparseDeltaCodec();
   }
 
   @Override

@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.ExchangePattern;
+import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.compress.internal.codec.NonGradientSpec;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.codec.StatelessCodec;
@@ -81,7 +82,8 @@ public record PerLayerSpec(CodecSpec base, List<Rule> rules) implements CodecSpe
               + glob.text()
               + " has rules of its own; add those one by one");
     }
-    for (CodecSpec either : List.of(spec, other)) {
+    // Under local updates, a rule's codec compresses the changes of its parts.
+    for (CodecSpec either : spec instanceof LocalSgdSpec ? List.of(other) : List.of(spec, other)) {
       if (either instanceof NonGradientSpec unsupported) {
         throw unsupported.unsupportedUse("rules", "codecs such as none, topk or int8");
       }
@@ -224,6 +226,11 @@ public record PerLayerSpec(CodecSpec base, List<Rule> rules) implements CodecSpe
               parts -> spec.codec(parts, choice, worldSize)));
     }
     return new CompositeCodec(this, layout, choice, subCodecs);
+  }
+
+  /** Whether a part goes to a rule's codec, and not to the base codec. */
+  public boolean hasRuleFor(Layout.Part part) {
+    return part.kind() == Layout.Kind.COMPRESSED && ruleNumber(part) > 0;
   }
 
   /** The number of the first rule that matches a part, counted from 1, or 0 for the base codec. */

@@ -22,29 +22,21 @@ import java.util.stream.Stream;
  *
  * @param whole the layout of the composite
  */
-record SubCodec(int number, Layout whole, PartView parts, StatefulCodec codec)
+public record SubCodec(int number, Layout whole, PartView parts, StatefulCodec codec)
     implements CodecState {
   /**
    * Creates a codec for a layout of just these parts.
    *
    * @param kinds gives each part's kind in that layout
    */
-  static SubCodec of(
+  public static SubCodec of(
       int number,
       Layout whole,
       List<Layout.Part> parts,
       Function<Layout.Part, Layout.Kind> kinds,
       Function<Layout, StatefulCodec> codec) {
-    Layout.Builder layout = Layout.builder();
-    for (Layout.Part part : parts) {
-      long[] shape = part.shape().stream().mapToLong(Long::longValue).toArray();
-      if (part.columnMajor()) {
-        layout.addColumnMajor(part.name(), kinds.apply(part), shape);
-      } else {
-        layout.add(part.name(), kinds.apply(part), shape);
-      }
-    }
-    return new SubCodec(number, whole, new PartView(parts), codec.apply(layout.build()));
+    PartView view = new PartView(parts);
+    return new SubCodec(number, whole, view, codec.apply(view.asLayout(kinds)));
   }
 
   private static boolean isIdentity(String entry) {

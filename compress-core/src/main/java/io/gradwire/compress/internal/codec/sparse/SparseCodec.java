@@ -22,7 +22,6 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.function.ToIntFunction;
-import org.jspecify.annotations.Nullable;
 
 /**
  * Deep Gradient Compression (Lin et al., 2018), and top-k with error feedback.
@@ -149,20 +148,6 @@ final class SparseCodec extends StatefulCodec {
       bits += range.section.maxBits((int) range.entryCount(density));
     }
     return CodecFrameHeader.BYTES + (bits + 7) / 8;
-  }
-
-  @Override
-  public @Nullable Tensor sparseResidual() {
-    List<Tensor> residuals = new ArrayList<>();
-    for (TopKRange range : ranges) {
-      if (range.isCompressed()) {
-        if (!range.residuals.hasOwn()) {
-          return null;
-        }
-        residuals.add(range.residuals.own().residual());
-      }
-    }
-    return Tensor.concat(residuals);
   }
 
   @Override

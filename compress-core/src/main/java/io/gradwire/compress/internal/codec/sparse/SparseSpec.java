@@ -55,12 +55,12 @@ public record SparseSpec(
         perPart);
   }
 
-  public static double readDensity(SpecParser text, double fallback) {
+  private static double readDensity(SpecParser text, double fallback) {
     String allowed = "above 0 (at least 1e-12) and at most 1, such as 0.001 or 0.1%";
     return text.number("density", fallback, p -> p >= 1e-12 && p <= 1, allowed);
   }
 
-  public static int readBits(SpecParser text, int fallback) {
+  private static int readBits(SpecParser text, int fallback) {
     return Integer.parseInt(text.choice("bits", "" + fallback, "32", "16", "8", "4", "2"));
   }
 
@@ -86,6 +86,10 @@ public record SparseSpec(
    * must agree on k.
    */
   double densityAt(long step) {
+    return densityAt(step, density, warmup);
+  }
+
+  static double densityAt(long step, double density, long warmup) {
     if (step >= warmup || density >= WARMUP_START) {
       return density;
     }

@@ -71,6 +71,18 @@ final class TopKOwnerSlice {
     return total;
   }
 
+  /** Returns the owner residual for the caller to update. */
+  Tensor copyOfOwnerResidual() {
+    Tensor error = range.residuals.owner().error(partition.sliceIndex());
+    Tensor total = range.residuals.owner().beginMerge(partition.sliceIndex());
+    if (error == null) {
+      kernels.clear(total);
+    } else {
+      kernels.copy(error, total);
+    }
+    return total;
+  }
+
   /** Writes {@code entries / mergeWeight}, and leaves what was sent in the entries' own units. */
   void writeLossySum(SparseVector entries, float mergeWeight, DataType resultType, BitWriter out) {
     for (int i = 0; i < entries.size(); i++) {

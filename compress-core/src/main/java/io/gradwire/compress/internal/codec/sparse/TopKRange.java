@@ -40,7 +40,7 @@ final class TopKRange {
   final List<TopKOwnerSlice> slices = new ArrayList<>();
 
   /** The entries in the last frame. */
-  private final SparseVector selected = new SparseVector();
+  final SparseVector selected = new SparseVector();
 
   private final SparseSpec spec;
   private final Layout.Kind kind;

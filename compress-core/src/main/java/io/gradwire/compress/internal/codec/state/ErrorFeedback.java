@@ -16,6 +16,7 @@ import java.util.Set;
 import java.util.function.BiConsumer;
 import java.util.function.ObjLongConsumer;
 import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 
 /**
  * The error feedback of one codec: the residuals of its ranges, and their entries in a checkpoint.
@@ -33,6 +34,7 @@ public final class ErrorFeedback implements CodecState {
 
   private final Kernels kernels;
   private final List<RangeResiduals> ranges = new ArrayList<>();
+  private final Set<String> ignored = new HashSet<>();
 
   public ErrorFeedback(Kernels kernels) {
     this.kernels = kernels;
@@ -48,6 +50,27 @@ public final class ErrorFeedback implements CodecState {
   /** Adds a range that has no momentum, and whose owners drop nothing. */
   public RangeResiduals addRange(PartView parts) {
     return addRange(parts, false, new OwnerSlicing.Contiguous(List.of(0L, parts.length())));
+  }
+
+  /**
+   * Skips a part's entries when loading, for a part that is sent exactly and so saves only zeros.
+   */
+  public void ignore(String partName) {
+    ignored.add(RESIDUAL + partName);
+  }
+
+  /** A live view of one part's own residual, or null if it has none yet. */
+  public @Nullable Tensor residualOf(String partName) {
+    for (RangeResiduals range : ranges) {
+      long at = 0;
+      for (Layout.Part part : range.parts.parts()) {
+        if (part.name().equals(partName) && range.hasOwn()) {
+          return range.own().residualToChange().slice(at, part.length());
+        }
+        at += part.length();
+      }
+    }
+    return null;
   }
 
   public void beginAttempt() {
@@ -154,7 +177,7 @@ public final class ErrorFeedback implements CodecState {
     private final CheckpointEntryReader in;
     private final float scale;
     private final Tensor scratch;
-    private final Set<String> validated = new HashSet<>();
+    private final Set<String> validated = new HashSet<>(ignored);
 
     SavedResiduals(CheckpointEntryReader in, float scale) {
       this.in = in;

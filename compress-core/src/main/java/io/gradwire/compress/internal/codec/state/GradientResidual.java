@@ -84,6 +84,12 @@ public final class GradientResidual {
     return fits;
   }
 
+  /** Returns v on the current device, for a change of any size. */
+  public Tensor residualToChange() {
+    moveToCurrentDevice();
+    return swap(residual);
+  }
+
   /** Replaces v with a finite tensor from {@link Kernels#allocate}, and returns the old v. */
   public Tensor swap(Tensor next) {
     Tensor old = residual;
@@ -104,17 +110,15 @@ public final class GradientResidual {
   public void addAndSelect(
       Tensor gradient, float magnitude, MomentumUpdate update, int k, SparseVector out) {
     velocityBound = update.velocity(velocityBound, update.scale() * magnitude);
-    float floor = k < residual.length() ? estimator.floor() : 0;
-    kernels.accumulateAndSelect(gradient, update, velocity, residual, k, floor, out);
-    if (out.size() < k && floor > 0) {
-      kernels.select(residual, k, 0, out);
-    }
-    int minKey = out.size() < k ? 0 : Integer.MAX_VALUE;
-    for (int i = 0; i < out.size(); i++) {
-      minKey = Math.min(minKey, SparseVector.magnitudeKey(out.value(i)));
-    }
-    threshold = Float.intBitsToFloat(minKey);
-    estimator.observe(threshold);
+    threshold =
+        estimator.select(
+            kernels,
+            residual,
+            k,
+            out,
+            floor ->
+                kernels.accumulateAndSelect(
+                    gradient, update, velocity, residual, k, (float) floor, out));
   }
 
   /** Subtracts the values that were sent from v, which leaves their rounding error in it. */

@@ -4,7 +4,7 @@ package io.gradwire.experiments.simulation.world;
  * The faults that the simulation can inject. A <i>service</i> is the coordinator or a parameter
  * server; the other faults hit a worker or its connections.
  */
-public enum Fault {
+public enum SimFault {
   /** A worker dies within its next few messages. */
   CRASH,
   /** A worker's machine disappears without closing its connections. */
