@@ -41,6 +41,10 @@ public final class JsonLine {
     return this;
   }
 
+  public JsonObject asObject() {
+    return fields.deepCopy();
+  }
+
   @Override
   public String toString() {
     return fields.toString();

@@ -1,5 +1,6 @@
 package io.gradwire.experiments.bench;
 
+import io.gradwire.experiments.bench.accuracy.AccuracySweepCommand;
 import io.gradwire.experiments.bench.crowd.ServerLoadCommand;
 import io.gradwire.experiments.bench.wan.WanSweepCommand;
 import picocli.CommandLine.Command;
@@ -10,6 +11,7 @@ import picocli.CommandLine.Command;
     description = "Run a benchmark.",
     subcommands = {
       WanSweepCommand.class,
+      AccuracySweepCommand.class,
       AllReduceBenchmarkCommand.class,
       ShardingBenchmarkCommand.class,
       KernelBenchmarkCommand.class,

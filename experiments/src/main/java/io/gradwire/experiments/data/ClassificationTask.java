@@ -31,6 +31,12 @@ public record ClassificationTask(
         steps);
   }
 
+  /** Returns this task with another training set and other hidden layers. */
+  public ClassificationTask with(ExampleSet otherTrain, List<Integer> otherWidths) {
+    return new ClassificationTask(
+        name, otherTrain, test, classes, otherWidths, learningRate, steps);
+  }
+
   /** The widths of all layers, from the input to the classes. */
   public List<Integer> widths() {
     List<Integer> widths = new ArrayList<>(hiddenWidths);

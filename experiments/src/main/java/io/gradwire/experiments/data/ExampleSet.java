@@ -2,6 +2,7 @@ package io.gradwire.experiments.data;
 
 import java.util.Arrays;
 import java.util.Random;
+import java.util.function.IntPredicate;
 import java.util.stream.IntStream;
 
 /**
@@ -31,6 +32,11 @@ public record ExampleSet(Source source, int[] ids) {
 
   public ExampleSet slice(int from, int to) {
     return new ExampleSet(source, Arrays.copyOfRange(ids, from, to));
+  }
+
+  public ExampleSet withLabels(IntPredicate wanted) {
+    return new ExampleSet(
+        source, IntStream.of(ids).filter(id -> wanted.test(source.label(id))).toArray());
   }
 
   /** The algorithm of {@link Random} is specified, so every JVM produces the same order. */

@@ -2,8 +2,10 @@ package io.gradwire.experiments.data;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import io.gradwire.compress.internal.checkpoint.AtomicFile;
 import io.gradwire.transport.internal.trust.TextFile;
 import java.io.IOException;
+import java.io.InputStream;
 import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
 import java.nio.file.Files;
@@ -13,6 +15,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Random;
 import java.util.zip.CRC32;
+import java.util.zip.GZIPInputStream;
 
 /**
  * A text split into samples of equal length, for the language model. A sample's features are its
@@ -24,6 +27,7 @@ public record TextDataset(String name, ExampleSet train, ExampleSet test) {
 
   private static final int MAX_HELD_OUT = 512;
   private static final int SEGMENT_BITS = 30;
+  private static final int DICTIONARY_BYTES = 12_000_000;
 
   /** A larger file is not decoded, since every worker would need a copy of it on its heap. */
   private static final int MAX_DECODED_BYTES = 64 << 20;
@@ -54,6 +58,27 @@ public record TextDataset(String name, ExampleSet train, ExampleSet test) {
   public static TextDataset wordNet(int context) {
     return splitIntoSamples(
         "WordNet definitions", List.of(ByteBuffer.wrap(WordNetDataset.text())), context);
+  }
+
+  /**
+   * Reads the first 12 MB of a dictionary in the format of dictd, such as Debian's dict-gcide, and
+   * shortens each run of blanks or of newlines to one.
+   */
+  public static TextDataset dictionary(Path file, int context) {
+    try (InputStream in = new GZIPInputStream(Files.newInputStream(file))) {
+      String text =
+          new String(in.readNBytes(DICTIONARY_BYTES), UTF_8).replaceAll("([ \n])\\1+", "$1");
+      return splitIntoSamples(
+          file.toString(), List.of(ByteBuffer.wrap(text.getBytes(UTF_8))), context);
+    } catch (IOException e) {
+      throw new IllegalArgumentException(
+          "cannot read the dictionary "
+              + file
+              + " ("
+              + AtomicFile.describeFailure(e)
+              + "); install Debian's dict-gcide, or name a gzipped text",
+          e);
+    }
   }
 
   /**

@@ -9,11 +9,37 @@ import java.util.List;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 
-/** The workload that trains a DL4J MLP on a classification task. */
-public record ClassificationWorkload(ClassificationTask task) implements TrainingWorkload {
+/**
+ * The workload that trains a classifier.
+ *
+ * @param sites the number of sets of classes; each worker sees only one of them
+ */
+public record ClassificationWorkload(ClassificationTask task, Network network, int sites)
+    implements TrainingWorkload {
+
+  /** The classifiers. */
+  public enum Network {
+    MLP,
+    /** An MLP that trains only its last layer. */
+    FROZEN_BODY,
+    CNN
+  }
+
+  /** An MLP whose workers all see all classes. */
+  public ClassificationWorkload(ClassificationTask task) {
+    this(task, Network.MLP, 1);
+  }
+
   @Override
   public ExampleSet train() {
     return task.train();
+  }
+
+  @Override
+  public List<ExampleSet> shards() {
+    return IntStream.range(0, sites)
+        .mapToObj(site -> train().withLabels(label -> label * sites / task.classes() == site))
+        .toList();
   }
 
   @Override
@@ -23,9 +49,8 @@ public record ClassificationWorkload(ClassificationTask task) implements Trainin
 
   @Override
   public String description() {
-    return task.name()
-        + "; MLP "
-        + task.widths().stream().map(String::valueOf).collect(Collectors.joining("-"));
+    String widths = task.widths().stream().map(String::valueOf).collect(Collectors.joining("-"));
+    return task.name() + (network == Network.CNN ? "; CNN" : "; MLP " + widths);
   }
 
   @Override
@@ -36,9 +61,11 @@ public record ClassificationWorkload(ClassificationTask task) implements Trainin
   @Override
   public long parameters() {
     List<Integer> widths = task.widths();
-    return IntStream.range(1, widths.size())
-        .mapToLong(i -> (widths.get(i - 1) + 1L) * widths.get(i))
-        .sum();
+    return network == Network.CNN
+        ? ConvNetClassifier.parameters(task)
+        : IntStream.range(network == Network.MLP ? 1 : widths.size() - 1, widths.size())
+            .mapToLong(i -> (widths.get(i - 1) + 1L) * widths.get(i))
+            .sum();
   }
 
   @Override
@@ -48,6 +75,8 @@ public record ClassificationWorkload(ClassificationTask task) implements Trainin
 
   @Override
   public TrainableModel createModel(TrainingPlan plan, int rank) {
-    return new MlpClassifier(task, plan);
+    return network == Network.CNN
+        ? new ConvNetClassifier(task, plan)
+        : new MlpClassifier(task, network == Network.FROZEN_BODY, plan);
   }
 }

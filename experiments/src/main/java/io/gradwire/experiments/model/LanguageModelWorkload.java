@@ -61,6 +61,9 @@ public record LanguageModelWorkload(TextDataset text, TransformerDimensions size
   @Override
   public TrainableModel createModel(TrainingPlan plan, int rank) {
     return new LanguageModel(
-        size, new TransformerStage(size, plan.seed(), rank % plan.stages(), plan.stages()), plan);
+        size,
+        new TransformerStage(size, plan.seed(), rank % plan.stages(), plan.stages()),
+        new NextByteLoss(),
+        plan);
   }
 }

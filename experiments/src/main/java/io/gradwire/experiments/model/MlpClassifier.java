@@ -17,6 +17,7 @@ import java.util.stream.IntStream;
 import org.deeplearning4j.nn.conf.NeuralNetConfiguration;
 import org.deeplearning4j.nn.conf.layers.DenseLayer;
 import org.deeplearning4j.nn.conf.layers.OutputLayer;
+import org.deeplearning4j.nn.conf.layers.misc.FrozenLayer;
 import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
 import org.deeplearning4j.nn.weights.WeightInit;
 import org.jspecify.annotations.Nullable;
@@ -31,13 +32,12 @@ import org.nd4j.linalg.lossfunctions.LossFunctions;
 final class MlpClassifier implements TrainableModel {
 
   private static final int TEST_BATCH = 500;
-  private static final double MOMENTUM = 0.9;
 
   private final MultiLayerNetwork network;
   private final int classes;
   private @Nullable DataSet batch;
 
-  MlpClassifier(ClassificationTask task, TrainingPlan plan) {
+  MlpClassifier(ClassificationTask task, boolean frozenBody, TrainingPlan plan) {
     List<Integer> widths = task.widths();
     classes = task.classes();
     CosineLearningRate rate = new CosineLearningRate(plan.learningRate(), plan.steps());
@@ -47,18 +47,20 @@ final class MlpClassifier implements TrainableModel {
             .seed(new SplittableRandom(plan.seed()).nextLong(1, Integer.MAX_VALUE))
             .weightInit(WeightInit.XAVIER)
             .updater(
-                plan.optimizer() == OptimizerKind.ADAM
-                    ? new Adam(rate)
-                    : new Nesterovs(rate, MOMENTUM))
+                plan.optimizer() == OptimizerKind.NESTEROV
+                    ? new Nesterovs(rate, OptimizerKind.MOMENTUM)
+                    : new Adam(rate))
+            .weightDecay(plan.optimizer() == OptimizerKind.ADAMW ? OptimizerKind.WEIGHT_DECAY : 0)
             .list();
     int last = widths.size() - 2;
     for (int i = 0; i < last; i++) {
-      layers.layer(
+      DenseLayer layer =
           new DenseLayer.Builder()
               .nIn(widths.get(i))
               .nOut(widths.get(i + 1))
               .activation(Activation.RELU)
-              .build());
+              .build();
+      layers.layer(frozenBody ? new FrozenLayer(layer) : layer);
     }
     layers.layer(
         new OutputLayer.Builder(LossFunctions.LossFunction.MCXENT)

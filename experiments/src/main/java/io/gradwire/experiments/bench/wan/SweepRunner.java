@@ -3,6 +3,7 @@ package io.gradwire.experiments.bench.wan;
 import com.google.gson.JsonArray;
 import com.google.gson.JsonObject;
 import com.google.gson.JsonParser;
+import io.gradwire.experiments.report.ChartPage;
 import io.gradwire.experiments.report.ConsoleProgressBar;
 import java.io.PrintWriter;
 import java.nio.file.Path;
@@ -37,7 +38,7 @@ public final class SweepRunner implements AutoCloseable {
     this.out = out;
     List<String> reports =
         Stream.concat(
-                Stream.of(SweepHtmlReport.FILE),
+                Stream.of(ChartPage.FILE),
                 Stream.of(SweepCsvReport.values()).map(SweepCsvReport::file))
             .toList();
     folder = SweepFolder.acquire(out, sweep.settings(), reports);
@@ -131,7 +132,7 @@ public final class SweepRunner implements AutoCloseable {
     for (SweepCsvReport csvReport : SweepCsvReport.values()) {
       folder.writeReport(csvReport.file(), csvReport.render(entries));
     }
-    folder.writeReport(SweepHtmlReport.FILE, htmlReport.render(sweep, entries));
+    folder.writeReport(ChartPage.FILE, htmlReport.render(sweep, entries));
   }
 
   public String summary() {

@@ -3,6 +3,7 @@ package io.gradwire.experiments.bench.wan;
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import io.gradwire.cli.common.TextReport;
+import io.gradwire.experiments.report.ChartPage;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Locale;
@@ -41,7 +42,7 @@ final class SweepTextReport {
         "%d of %d cells are done. Open %s; the CSV files are beside it.",
         entries.stream().filter(SweepReportEntry::isDone).count(),
         entries.size(),
-        folder.resolve(SweepHtmlReport.FILE));
+        folder.resolve(ChartPage.FILE));
     return lines.toString();
   }
 

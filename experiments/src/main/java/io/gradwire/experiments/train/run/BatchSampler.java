@@ -1,6 +1,7 @@
 package io.gradwire.experiments.train.run;
 
 import io.gradwire.experiments.data.ExampleSet;
+import java.util.List;
 import java.util.Random;
 
 /**
@@ -22,10 +23,14 @@ final class BatchSampler {
    * In a pipeline each replica gets a fixed subset of the examples, because its stages keep an
    * activation buffer for each example.
    */
-  static BatchSampler of(ExampleSet all, TrainingPlan plan, int rank, int size) {
+  static BatchSampler of(TrainingWorkload workload, TrainingPlan plan, int rank, int size) {
     if (plan.stages() == 1) {
-      return new BatchSampler(all, plan, rank, size);
+      List<ExampleSet> shards = workload.shards();
+      int shard = rank % shards.size();
+      int readers = (size - 1 - shard) / shards.size() + 1;
+      return new BatchSampler(shards.get(shard), plan, rank / shards.size(), readers);
     }
+    ExampleSet all = workload.train();
     int shardSize = all.size() / (size / plan.stages());
     int from = rank / plan.stages() * shardSize;
     return new BatchSampler(all.slice(from, from + shardSize), plan, 0, 1);

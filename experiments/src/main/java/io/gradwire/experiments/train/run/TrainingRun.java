@@ -78,7 +78,7 @@ public final class TrainingRun {
     settings = WorkerContext.of(world).settings();
     asynchronous = !ConsistencyMode.parse(settings.serverSettings().consistency()).isSync();
     minStepNs = minStepTime.toNanos();
-    batches = BatchSampler.of(workload.train(), plan, world.rank(), world.size());
+    batches = BatchSampler.of(workload, plan, world.rank(), world.size());
     curve = new LearningCurveRecorder(plan, workload, world::bytesSent);
   }
 
@@ -90,11 +90,16 @@ public final class TrainingRun {
   }
 
   public TrainingResult run() {
+    try (TrainableModel model = workload.createModel(plan, world.rank())) {
+      return run(model);
+    }
+  }
+
+  /** Trains a model that the caller has created from the workload and the plan. */
+  public TrainingResult run(TrainableModel model) {
     try (MeasurementGatherer group = MeasurementGatherer.of(world)) {
       group.checkAtStart(describePlan());
-      try (TrainableModel model = workload.createModel(plan, world.rank())) {
-        return run(group, model);
-      }
+      return run(group, model);
     }
   }
 

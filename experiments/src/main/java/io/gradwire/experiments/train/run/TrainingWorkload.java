@@ -1,10 +1,16 @@
 package io.gradwire.experiments.train.run;
 
 import io.gradwire.experiments.data.ExampleSet;
+import java.util.List;
 
 /** The data set of a {@link TrainingRun}, and the kind of model that is trained on it. */
 public interface TrainingWorkload {
   ExampleSet train();
+
+  /** The training set, divided among the workers: rank r draws from shard r modulo their number. */
+  default List<ExampleSet> shards() {
+    return List.of(train());
+  }
 
   ExampleSet test();
 
@@ -14,7 +20,7 @@ public interface TrainingWorkload {
   /** Describes what must be identical on every rank. The ranks compare this text. */
   String fingerprint();
 
-  /** The number of parameters in the whole model, across all stages. */
+  /** The number of parameters that are not frozen, across all stages. */
   long parameters();
 
   /** The number of values that one example passes from a pipeline stage to the next. */
