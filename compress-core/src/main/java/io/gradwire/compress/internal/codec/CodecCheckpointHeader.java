@@ -25,6 +25,7 @@ import java.util.Set;
  * codec/spec     text    the spec with every option
  * part/NAME      text    the part's kind and shape, such as: compressed [784, 1024]
  * codec/steps    number  the calls of compress, for the warm-up and stochastic rounding
+ * codec/drift    fp32    under local, the sums of the drift detector, and codec/drift-exchanges
  * residual/NAME  fp32    what the part has not sent yet; absent means zeros
  * carry/NAME     fp32    the owner residual, in the residual's units, for any number of ranks
  * velocity/NAME  fp32    the momentum, unless that is 0 or the part is a statistic

@@ -7,6 +7,7 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.codec.composite.PerLayerSpec;
 import io.gradwire.compress.internal.codec.sparse.SparseDeltaCodec;
 import io.gradwire.compress.internal.codec.sparse.SparseDeltaSpec;
+import io.gradwire.compress.internal.codec.sparse.SparseSpec;
 import io.gradwire.compress.internal.spec.SpecParser;
 import java.util.List;
 import java.util.Map;
@@ -28,11 +29,13 @@ public record LocalSgdSpec(String name, Map<String, String> options, List<PerLay
     implements NonGradientSpec {
 
   public static final String AUTO = "auto";
+  public static final String OFF = "off";
+
   private static final int MAX_COUNT = 1_000_000_000;
-  private static final String PUBLISHED = "lead=0,bound=off,warmup=0,";
+  private static final String PUBLISHED = "lead=0,bound=off,warmup=0,drift=off,";
   private static final Map<String, String> PRESETS =
       Map.of(
-          "local", "overlap=true,momentum=0,bound=2",
+          "local", "momentum=0,bound=2",
           "diloco",
               PUBLISHED
                   + "every=500,density=1,bits=32,keep=0,decay=1,overlap=false,rate=0.7,momentum=0.9",
@@ -45,8 +48,6 @@ public record LocalSgdSpec(String name, Map<String, String> options, List<PerLay
 
   static LocalSgdSpec parse(SpecParser text) {
     text.fillFrom("preset:" + PRESETS.get(text.name()));
-    String fraction = "above 0 (at least 1e-12) and at most 1, such as 0.001 or 0.1%";
-    DoublePredicate isFraction = p -> p >= 1e-12 && p <= 1;
     DoublePredicate isShare = p -> p >= 0 && p <= 1;
     double saving = numberOrAuto(text, "saving", s -> s >= 2 && s <= 1e6, "from 2 to 1000000");
     numberOrAuto(
@@ -54,8 +55,8 @@ public record LocalSgdSpec(String name, Map<String, String> options, List<PerLay
         "every",
         n -> n % 1 == 0 && n >= 1 && n <= MAX_COUNT,
         "a whole number from 1 to " + MAX_COUNT);
-    double density = numberOrAuto(text, "density", isFraction, fraction);
-    numberOrAuto(text, "merged", isFraction, fraction);
+    double density = numberOrAuto(text, "density", SparseSpec::isDensity, SparseSpec.DENSITIES);
+    numberOrAuto(text, "merged", SparseSpec::isDensity, SparseSpec.DENSITIES);
     String bits = text.choice("bits", AUTO, "32", "16", "8", "4", "2", AUTO);
     text.choice("select", "largest", "largest", "tiles", "fragments");
     numberOrAuto(
@@ -66,10 +67,14 @@ public record LocalSgdSpec(String name, Map<String, String> options, List<PerLay
     numberOrAuto(text, "keep", isShare, "from 0 to 1");
     double decay = numberOrAuto(text, "decay", isShare, "from 0 to 1");
     numberOrAuto(text, "lead", c -> c >= 0 && c <= 100, "from 0 to 100");
-    text.flag("overlap", true);
+    text.choice("overlap", AUTO, "true", "false", AUTO);
+    if (!text.string("drift", AUTO).equals(OFF)) {
+      numberOrAuto(
+          text, "drift", p -> SparseSpec.isDensity(p) && p < 1, "off, or a density below 1");
+    }
     numberOrAuto(text, "rate", r -> r >= 1e-6 && r <= 100, "from 1e-6 to 100");
     text.number("momentum", 0, m -> m >= 0 && (float) m < 1, "at least 0 and below 1");
-    text.numberOrWord("bound", "off", Double.POSITIVE_INFINITY, b -> b >= 1, "1 or more");
+    text.numberOrWord("bound", OFF, Double.POSITIVE_INFINITY, b -> b >= 1, "1 or more");
     String exchange = ExchangePattern.readOption(text);
     Map<String, String> options = text.options();
     if (!Double.isNaN(saving) && !Double.isNaN(density)) {
@@ -108,7 +113,7 @@ public record LocalSgdSpec(String name, Map<String, String> options, List<PerLay
     String value = requireNonNull(options.get(option));
     return switch (value) {
       case AUTO -> Double.NaN;
-      case "off" -> Double.POSITIVE_INFINITY;
+      case OFF -> Double.POSITIVE_INFINITY;
       default -> Double.parseDouble(value);
     };
   }
@@ -130,7 +135,12 @@ public record LocalSgdSpec(String name, Map<String, String> options, List<PerLay
   }
 
   public boolean overlap() {
-    return Boolean.parseBoolean(options.get("overlap"));
+    return !"false".equals(options.get("overlap"));
+  }
+
+  /** Whether a worker changes its settings when it finds that its data differs from the group's. */
+  public boolean detectsDrift() {
+    return number("drift") < 1;
   }
 
   public double momentum() {

@@ -5,6 +5,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.LocalSgdSpec;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.codec.StatefulCodec;
+import io.gradwire.compress.internal.codec.sparse.SparseDeltaCodec;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.RebaseOperands;
 import io.gradwire.compress.internal.kernel.RebaseRule;
@@ -54,6 +55,18 @@ public final class LocalProgress {
     previous = kernels.allocate(spec.number("lead") > 0 ? outer.shared.length() : 0);
   }
 
+  /**
+   * Whether this worker's data has been found to differ from the group's. Its own progress would
+   * then bias its gradients, so it keeps none, and waits for each exchange.
+   */
+  public boolean hasDrifted() {
+    return codec.sparseDeltaCodec().filter(SparseDeltaCodec::hasDrifted).isPresent();
+  }
+
+  private float keep() {
+    return hasDrifted() ? 0 : (float) spec.keep();
+  }
+
   private @Nullable Tensor residual(LocalSgdParts.Group group) {
     return switch (group.route()) {
       case SPARSE -> codec.sparseDeltaCodec().orElseThrow().residual(outer.shared);
@@ -82,7 +95,7 @@ public final class LocalProgress {
         (float) (lead * (1 - StrictMath.pow(lead / (1 + lead), (double) Math.max(0, step - 1))));
     rebase(
         workerWeights,
-        new RebaseRule((float) spec.number("decay"), (float) spec.keep(), lastLead),
+        new RebaseRule((float) spec.number("decay"), keep(), lastLead),
         previous.length() > 0);
   }
 
@@ -90,7 +103,7 @@ public final class LocalProgress {
    * Moves a worker's weights by what rounds have done to the shared ones since its last exchange.
    */
   void followShared(Tensor workerWeights) {
-    rebase(workerWeights, new RebaseRule(1, (float) spec.keep(), 0), false);
+    rebase(workerWeights, new RebaseRule(1, keep(), 0), false);
   }
 
   /**
@@ -107,9 +120,7 @@ public final class LocalProgress {
         kernels.sum(List.of(own, baseline, shared), SumCoefficients.of(1, -1, 1), own);
       } else {
         kernels.sum(
-            List.of(own, baseline, shared, residual),
-            SumCoefficients.of(1, -1, 1, (float) -spec.keep()),
-            own);
+            List.of(own, baseline, shared, residual), SumCoefficients.of(1, -1, 1, -keep()), own);
       }
     }
   }
@@ -209,7 +220,6 @@ public final class LocalProgress {
   void subtractFlushed() {
     forEachResidual(
         (view, residual) ->
-            kernels.sum(
-                List.of(residual), SumCoefficients.times(1 - (float) spec.keep()), residual));
+            kernels.sum(List.of(residual), SumCoefficients.times(1 - keep()), residual));
   }
 }

@@ -50,6 +50,7 @@ class LocalSgd implements AutoCloseable {
 
   private long stepsSinceExchange;
   private long stepsSinceSync;
+  private boolean driftReported;
 
   /** A running mean of the steps' examples since the last sync. */
   private double meanBatch = 1;
@@ -163,7 +164,8 @@ class LocalSgd implements AutoCloseable {
     synced = false;
     workerWeights.onStep(stepExamples);
     if (due) {
-      exchange(spec.overlap());
+      awaitAndAdopt();
+      exchange(mayOverlap());
     }
   }
 
@@ -177,8 +179,20 @@ class LocalSgd implements AutoCloseable {
     adoptGroupState();
   }
 
+  private boolean mayOverlap() {
+    if (progress.hasDrifted() && !driftReported) {
+      driftReported = true;
+      LOG.warn(
+          "The data of rank {} differs from the group's, so it now sends {} of the weights in each"
+              + " step, and waits for the exchange. Mixing the data across the workers would be"
+              + " faster",
+          world.rank(),
+          spec.options().get("drift"));
+    }
+    return spec.overlap() && !progress.hasDrifted();
+  }
+
   private void exchange(boolean overlaps) {
-    awaitAndAdopt();
     // Weight each rank by its mean batch size. A rank with fewer steps already has a smaller
     // change.
     double weight = meanBatch;

@@ -11,6 +11,7 @@ import java.math.BigDecimal;
 import java.math.MathContext;
 import java.math.RoundingMode;
 import java.util.Locale;
+import java.util.stream.Stream;
 
 /**
  * A spec of local updates whose {@code auto} options have been derived from the model, the
@@ -21,7 +22,7 @@ public final class LocalSgdSettings {
   /** From this many workers on, the same bytes carry more through owners than gathered. */
   private static final int MIN_WORKERS_FOR_OWNERS = 5;
 
-  private static final double SGD_DENSITY = 0.002;
+  private static final double SGD_DENSITY = 0.0024;
 
   /** An adaptive optimizer moves all weights about as far, so its largest changes hold less. */
   private static final double ADAPTIVE_DENSITY = 0.012;
@@ -37,6 +38,9 @@ public final class LocalSgdSettings {
   private static final int MIN_ENTRIES = 2048;
 
   private static final int MIN_ENTRIES_PER_OWNER = 128;
+
+  /** How many times more a worker sends once it has found that its data differs. */
+  private static final double DRIFT_DENSITY_FACTOR = 5;
 
   /** The share of the optimizer's momentum that the lead undoes, and the most that it is. */
   private static final double LEAD_SHARE = 0.8;
@@ -75,7 +79,10 @@ public final class LocalSgdSettings {
     traffic =
         new LocalSgdTraffic(
             elements, exactBytes, workers, spec.routing() == ExchangePattern.OWNERS);
+    boolean mayRaiseDensity =
+        Stream.of("saving", "density", "merged").map(spec::number).allMatch(x -> x.isNaN());
     deriveTraffic();
+    deriveDrift(mayRaiseDensity);
     deriveUpdate();
   }
 
@@ -112,7 +119,8 @@ public final class LocalSgdSettings {
 
   /** Rounds a fraction down to three digits, which keeps the log short and a saving reached. */
   private static BigDecimal rounded(double value) {
-    return BigDecimal.valueOf(value)
+    // The first rounding removes the error of binary arithmetic, as in 5 * 0.0024.
+    return new BigDecimal(value, new MathContext(12))
         .round(new MathContext(value % 1 == 0 ? 0 : 3, RoundingMode.DOWN));
   }
 
@@ -181,14 +189,40 @@ public final class LocalSgdSettings {
     return low;
   }
 
+  /** A single worker has nothing to wait for, and trains as it would without gradwire. */
+  private boolean progressWaits() {
+    return workers > 1 && (spec.density() < 1 || !spec.rules().isEmpty());
+  }
+
+  /**
+   * With {@code keep=0} and no overlap, all workers take their gradients at the same weights, so
+   * under SGD it does not matter which worker has which data. An adaptive optimizer scales each
+   * worker's gradient differently, and gains nothing from that.
+   */
+  private void deriveDrift(boolean mayRaiseDensity) {
+    boolean overlapIsAuto = LocalSgdSpec.AUTO.equals(spec.options().get("overlap"));
+    if (workers > 1
+        && spec.density() < 1
+        && !optimizer.isAdaptive()
+        && spec.every() == 1
+        && Double.isNaN(spec.keep())
+        && (overlapIsAuto || !spec.overlap())) {
+      double raised = Math.min(MAX_DENSITY, DRIFT_DENSITY_FACTOR * spec.density());
+      setIfAuto("drift", mayRaiseDensity ? raised : spec.density());
+    } else if (Double.isNaN(spec.number("drift"))) {
+      set("drift", LocalSgdSpec.OFF);
+    }
+    set("overlap", Boolean.toString(spec.overlap()));
+  }
+
   private void deriveUpdate() {
-    // A single worker has nothing to wait for, and trains as it would without gradwire.
-    boolean waits = workers > 1 && (spec.density() < 1 || !spec.rules().isEmpty());
-    if (waits && optimizer.isAdaptive()) {
+    if (progressWaits()) {
       double leastKeep = traffic.owners() ? 0.6 : 0.8;
+      setIfAuto("keep", Math.min(1, leastKeep + (1 - leastKeep) * spec.density() / MAX_DENSITY));
+    }
+    if (progressWaits() && optimizer.isAdaptive()) {
       // Over more steps the changes are alike without any momentum, and a lead would overshoot.
       double momentum = spec.every() > 2 ? 0 : StrictMath.pow(optimizer.momentum(), spec.every());
-      setIfAuto("keep", Math.min(1, leastKeep + (1 - leastKeep) * spec.density() / MAX_DENSITY));
       setIfAuto(
           "decay",
           BigDecimal.ONE.subtract(
@@ -197,7 +231,7 @@ public final class LocalSgdSettings {
           "lead",
           Math.min(Math.min(MAX_LEAD, 1.5 * delay()), LEAD_SHARE * momentum / (1 - momentum)));
     }
-    setIfAuto("keep", waits ? 0.5 : 1);
+    setIfAuto("keep", 1);
     setIfAuto("decay", 1);
     setIfAuto("lead", 0);
     if (!optimizer.isAdaptive()) {

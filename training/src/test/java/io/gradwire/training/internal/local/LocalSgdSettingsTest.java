@@ -26,10 +26,14 @@ class LocalSgdSettingsTest {
       delimiter = '|',
       value = {
         "local | 2000000 | false | 2 |"
-            + " density=0.002,bits=2,keep=0.5,decay=1,lead=0,rate=1,exchange=gather",
-        "local | 2000000 | false | 8 | density=0.008,merged=0.008,exchange=owners",
+            + " density=0.0024,bits=2,keep=0.8,decay=1,lead=0,rate=1,exchange=gather,drift=0.012",
+        "local | 2000000 | false | 8 | density=0.0096,merged=0.0096,exchange=owners",
+        "local:density=0.001 | 2000000 | false | 2 | drift=0.001,overlap=true",
+        "local:keep=0.5 | 2000000 | false | 2 | drift=off",
+        "local:overlap=true | 2000000 | false | 2 | drift=off",
+        "local:every=2 | 2000000 | false | 2 | drift=off",
         "local | 1000000 | true | 8 | density=0.05,keep=0.64,decay=0.98,lead=7.2,rate=auto",
-        "local | 25000000 | true | 2 | density=0.012,decay=0.9928",
+        "local | 25000000 | true | 2 | density=0.012,decay=0.9928,drift=off",
         "local | 2000000 | true | 1 | keep=1,decay=1,lead=0",
         "local | 2570 | true | 2 | density=0.5,keep=1,lead=2",
         "local | 100000 | false | 2 | density=0.0204",
@@ -51,7 +55,7 @@ class LocalSgdSettingsTest {
   @Test
   void optionsThatAreSpeltOutStayAndDerivingAgainChangesNothing() {
     String spelt =
-        "every=3,density=0.00001,merged=0.1,bits=8,warmup=7,keep=0.25,decay=0.5,lead=1,rate=1.4,exchange=gather";
+        "every=3,density=0.00001,merged=0.1,bits=8,warmup=7,keep=0.25,decay=0.5,lead=1,rate=1.4,exchange=gather,overlap=false,drift=0.5";
     LocalSgdSettings settings = derive("local:" + spelt, 1000, ADAM, 8);
     Compression derived = derive("local:saving=80", 1_000_000, ADAM, 8).compression();
 

@@ -21,7 +21,6 @@ import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.function.ToIntFunction;
 
 /**
  * Deep Gradient Compression (Lin et al., 2018), and top-k with error feedback.
@@ -203,16 +202,7 @@ final class SparseCodec extends StatefulCodec {
     @Override
     public long maxBytes(long step) {
       double density = spec.densityAt(step);
-      return boundBytes(slice -> slice.maxEntries(density));
-    }
-
-    /** The maximum size when the slices have these numbers of entries. */
-    private long boundBytes(ToIntFunction<TopKOwnerSlice> entries) {
-      long bits = 0;
-      for (TopKOwnerSlice slice : slices) {
-        bits += slice.maxBits(entries.applyAsInt(slice));
-      }
-      return (bits + 7) / 8;
+      return TopKOwnerSlice.maxBytes(slices, slice -> slice.maxEntries(density));
     }
 
     @Override
@@ -222,10 +212,7 @@ final class SparseCodec extends StatefulCodec {
         ranges.forEach(TopKRange::distributeEntries);
         distributed = true;
       }
-      out.resizeKeepingCapacity(boundBytes(slice -> slice.own.size()));
-      BitWriter writer = new BitWriter(out, 0);
-      slices.forEach(slice -> slice.writeOwn(writer));
-      writer.finish();
+      TopKOwnerSlice.encodeOwn(slices, out);
     }
 
     @Override
@@ -238,9 +225,10 @@ final class SparseCodec extends StatefulCodec {
         throw new IllegalArgumentException(
             "the weight of a merge is " + mergeWeight + "; pass a finite number above 0");
       }
-      CorruptAddendException.checkEach(addends, this::decode);
+      TopKOwnerSlice.decode(slices, addends);
       double density = spec.densityAt(attempt().step());
-      out.resizeKeepingCapacity(boundBytes(slice -> slice.mergedEntries(density)));
+      out.resizeKeepingCapacity(
+          TopKOwnerSlice.maxBytes(slices, slice -> slice.mergedEntries(density)));
       BitWriter writer = new BitWriter(out, 0);
       for (TopKOwnerSlice slice : slices) {
         int k = slice.mergedEntries(density);
@@ -266,19 +254,11 @@ final class SparseCodec extends StatefulCodec {
     public void decodeAndSum(List<? extends Frame> addends, SumCoefficients coefficients) {
       Tensor out = attempt().result();
       kernels.useDeviceOf(out);
-      CorruptAddendException.checkEach(addends, this::decode);
+      TopKOwnerSlice.decode(slices, addends);
       for (TopKOwnerSlice slice : slices) {
         Tensor sum = sum(slice, addends.size(), coefficients);
         kernels.scatter(sum, slice.partition, slice.range.parts.view(out));
       }
-    }
-
-    private void decode(PagedFrame source, int addend) {
-      BitReader in = new BitReader(source, 0);
-      for (TopKOwnerSlice slice : slices) {
-        slice.section.readCounted(in, slice.limit, slice.section.bufferFor(addend));
-      }
-      in.finish();
     }
 
     /** Sums the addends that were last decoded. The result is valid until the next call. */

@@ -7,7 +7,6 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.CodecCheckpointHeader;
 import io.gradwire.compress.internal.codec.CodecChunk;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.codec.ExchangePattern;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.codec.StatefulCodec;
@@ -18,7 +17,6 @@ import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SparseVector;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
-import io.gradwire.compress.internal.spec.SpecParser;
 import io.gradwire.compress.internal.tensor.ElementRange;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.ArrayList;
@@ -52,21 +50,20 @@ public final class SparseDeltaCodec extends StatefulCodec {
   /** Null if there are no compressed elements. */
   private final @Nullable TopKRange range;
 
+  /** Null if the spec does not detect drift. */
+  private final @Nullable WorkerDriftDetector drift;
+
   SparseDeltaCodec(SparseDeltaSpec spec, Layout layout, KernelChoice choice, int worldSize) {
     super(spec, layout, choice);
     this.spec = spec;
 
     PartView compressed = PartView.of(layout, Layout.Kind.COMPRESSED);
     selector = new DeltaSelector(kernels, spec.local(), compressed.length());
-    // The range's density only limits the entries that a peer may send.
-    String limit = SpecParser.format(Math.max(spec.densityAt(0), spec.mergedDensityAt(0)));
-    SparseSpec limits =
-        (SparseSpec) CodecSpec.parse("topk:density=" + limit + ",bits=" + spec.local().bits());
     int owners = spec.routing() == ExchangePattern.OWNERS ? worldSize : 1;
     range =
         compressed.length() == 0
             ? null
-            : new TopKRange(limits, kernels, feedback, compressed, owners);
+            : new TopKRange(spec.longestFrames(), kernels, feedback, compressed, owners);
     if (range != null) {
       range.slices.forEach(slice -> sparseChunks.add(new Chunk(slice)));
     }
@@ -84,6 +81,18 @@ public final class SparseDeltaCodec extends StatefulCodec {
     chunks.addAll(sparseChunks);
     chunks.addAll(exact.codec().chunks());
     keepState(new CodecCheckpointHeader(spec, layout), stepCount, feedback);
+    drift =
+        range != null && spec.local().detectsDrift()
+            ? new WorkerDriftDetector(compressed.length())
+            : null;
+    if (drift != null) {
+      keepState(drift);
+    }
+  }
+
+  /** Whether this worker has found that its data differs from the group's, and so sends more. */
+  public boolean hasDrifted() {
+    return drift != null && drift.hasDrifted();
   }
 
   @Override
@@ -115,7 +124,7 @@ public final class SparseDeltaCodec extends StatefulCodec {
       Tensor residual = residual(gradient);
       selector.select(
           residual,
-          (int) range.entryCount(spec.densityAt(params.step())),
+          (int) range.entryCount(spec.densityAt(params.step(), hasDrifted())),
           params.step(),
           range.selected);
       TopKRange.clamp(range.selected, DataType.FLOAT32);
@@ -150,6 +159,13 @@ public final class SparseDeltaCodec extends StatefulCodec {
             chunk.slice.own,
             List.of(chunk.slice.range.residuals.own().residual()));
       }
+    }
+    if (drift != null && range != null && begun != null && !drift.hasDrifted()) {
+      drift.add(1, range.selected);
+      for (Chunk chunk : sparseChunks) {
+        chunk.result.forEach(addend -> drift.add(-1, chunk.inRange(1, addend)));
+      }
+      drift.endExchange();
     }
     super.commit();
     exact.codec().commit();
@@ -196,30 +212,29 @@ public final class SparseDeltaCodec extends StatefulCodec {
       this.slice = slice;
     }
 
-    /** Subtracts a multiple of this slice's entries from tensors of the whole range. */
-    void subtract(float factor, SparseVector entries, List<Tensor> targets) {
+    /** A multiple of this slice's entries, with the whole range's indexes. It is reused. */
+    SparseVector inRange(float factor, SparseVector entries) {
       scratch.resetForAbout(entries.size(), slice.limit);
       for (int i = 0; i < entries.size(); i++) {
         scratch.add(slice.partition.indexInRange(entries.index(i)), factor * entries.value(i));
       }
-      targets.forEach(target -> kernels.subtractAndMask(scratch, target, null));
+      return scratch;
+    }
+
+    /** Subtracts a multiple of this slice's entries from tensors of the whole range. */
+    void subtract(float factor, SparseVector entries, List<Tensor> targets) {
+      SparseVector scaled = inRange(factor, entries);
+      targets.forEach(target -> kernels.subtractAndMask(scaled, target, null));
     }
 
     @Override
     public long maxBytes(long step) {
-      return bytesFor(slice.limit);
-    }
-
-    private long bytesFor(int entries) {
-      return (slice.maxBits(entries) + 7) / 8;
+      return TopKOwnerSlice.maxBytes(List.of(slice), each -> each.limit);
     }
 
     @Override
     public void encode(PagedFrame out) {
-      out.resizeKeepingCapacity(bytesFor(slice.own.size()));
-      BitWriter writer = new BitWriter(out, 0);
-      slice.writeOwn(writer);
-      writer.finish();
+      TopKOwnerSlice.encodeOwn(List.of(slice), out);
     }
 
     @Override
@@ -234,9 +249,12 @@ public final class SparseDeltaCodec extends StatefulCodec {
           kernels.saturate(total, Float.MAX_VALUE);
         }
       }
-      int k = Math.min(slice.limit, slice.mergedEntries(spec.mergedDensityAt(attempt().step())));
+      int k =
+          Math.min(
+              slice.limit,
+              slice.mergedEntries(spec.mergedDensityAt(attempt().step(), hasDrifted())));
       estimator.select(kernels, total, k, scratch);
-      out.resizeKeepingCapacity(bytesFor(k));
+      out.resizeKeepingCapacity(TopKOwnerSlice.maxBytes(List.of(slice), each -> k));
       BitWriter writer = new BitWriter(out, 0);
       slice.writeLossySum(scratch, mergeWeight, DataType.FLOAT32, writer);
       writer.finish();
@@ -252,13 +270,7 @@ public final class SparseDeltaCodec extends StatefulCodec {
      * Returns the addends, bounded and multiplied by their coefficients. The buffers are reused.
      */
     private List<SparseVector> decode(List<? extends Frame> addends, SumCoefficients coefficients) {
-      CorruptAddendException.checkEach(
-          addends,
-          (source, addend) -> {
-            BitReader in = new BitReader(source, 0);
-            slice.section.readCounted(in, slice.limit, slice.section.bufferFor(addend));
-            in.finish();
-          });
+      TopKOwnerSlice.decode(List.of(slice), addends);
       List<SparseVector> decoded = slice.section.decoded(addends.size());
       float[] factors = MedianNormBound.factors(decoded, bound);
       for (int addend = 0; addend < decoded.size(); addend++) {

@@ -24,14 +24,23 @@ public record SparseDeltaSpec(LocalSgdSpec local) implements CodecSpec {
   }
 
   /** The share of the elements that a worker sends in this exchange. */
-  double densityAt(long exchange) {
-    return SparseSpec.densityAt(
-        exchange * local.every(), local.density(), (long) local.number("warmup"));
+  double densityAt(long exchange, boolean drifted) {
+    double usual =
+        SparseSpec.densityAt(
+            exchange * local.every(), local.density(), (long) local.number("warmup"));
+    return drifted ? Math.max(usual, local.number("drift")) : usual;
   }
 
   /** The share of its elements that an owner sends on. */
-  double mergedDensityAt(long exchange) {
-    return Math.min(1, local.number("merged") * (densityAt(exchange) / local.density()));
+  double mergedDensityAt(long exchange, boolean drifted) {
+    return Math.min(1, local.number("merged") * (densityAt(exchange, drifted) / local.density()));
+  }
+
+  /** A top-k spec whose frames are at least as long as any of this spec's. */
+  SparseSpec longestFrames() {
+    boolean drifts = local.detectsDrift();
+    return SparseSpec.topK(
+        Math.max(densityAt(0, drifts), mergedDensityAt(0, drifts)), local.bits());
   }
 
   /**

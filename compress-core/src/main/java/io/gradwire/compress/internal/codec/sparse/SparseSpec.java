@@ -28,11 +28,14 @@ public record SparseSpec(
     boolean perPart)
     implements CodecSpec {
 
+  public static final String DENSITIES =
+      "above 0 (at least 1e-12) and at most 1, such as 0.001 or 0.1%";
+
   private static final double WARMUP_START = 0.25;
 
   public static SparseSpec parse(SpecParser text) {
     boolean dgc = text.name().equals("dgc");
-    double density = readDensity(text, dgc ? 0.002 : 0.01);
+    double density = text.number("density", dgc ? 0.002 : 0.01, SparseSpec::isDensity, DENSITIES);
     int bits = readBits(text, dgc ? 4 : 32);
     double momentum = dgc ? readMomentum(text) : 0;
     boolean nesterov =
@@ -55,9 +58,12 @@ public record SparseSpec(
         perPart);
   }
 
-  private static double readDensity(SpecParser text, double fallback) {
-    String allowed = "above 0 (at least 1e-12) and at most 1, such as 0.001 or 0.1%";
-    return text.number("density", fallback, p -> p >= 1e-12 && p <= 1, allowed);
+  static SparseSpec topK(double density, int bits) {
+    return new SparseSpec("topk", Map.of(), density, bits, 0, false, false, 0, 0, false);
+  }
+
+  public static boolean isDensity(double share) {
+    return share >= 1e-12 && share <= 1;
   }
 
   private static int readBits(SpecParser text, int fallback) {

@@ -1,12 +1,16 @@
 package io.gradwire.compress.internal.codec.sparse;
 
 import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.CorruptAddendException;
+import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SparseVector;
 import io.gradwire.compress.internal.kernel.StridedPartition;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import java.util.List;
+import java.util.function.ToIntFunction;
 
 /**
  * The elements of a {@link TopKRange} that one owner merges. Selected entries cluster in a few
@@ -50,12 +54,34 @@ final class TopKOwnerSlice {
     return (int) range.entryCount(density, partition.length());
   }
 
-  long maxBits(int entries) {
-    return section.maxCountedBits(entries, limit);
+  /** The maximum size of a chunk whose slices have these numbers of entries. */
+  static long maxBytes(List<TopKOwnerSlice> chunk, ToIntFunction<TopKOwnerSlice> entries) {
+    long bits = 0;
+    for (TopKOwnerSlice slice : chunk) {
+      bits += slice.section.maxCountedBits(entries.applyAsInt(slice), slice.limit);
+    }
+    return (bits + 7) / 8;
   }
 
-  void writeOwn(BitWriter out) {
-    ownSection.writeCounted(own, limit, out);
+  /** Encodes this rank's addend. A chunk has no header, only a counted section for each slice. */
+  static void encodeOwn(List<TopKOwnerSlice> chunk, PagedFrame out) {
+    out.resizeKeepingCapacity(maxBytes(chunk, slice -> slice.own.size()));
+    BitWriter writer = new BitWriter(out, 0);
+    chunk.forEach(slice -> slice.ownSection.writeCounted(slice.own, slice.limit, writer));
+    writer.finish();
+  }
+
+  /** Decodes a chunk's addends into the buffers of the slices' {@link #section}s. */
+  static void decode(List<TopKOwnerSlice> chunk, List<? extends Frame> addends) {
+    CorruptAddendException.checkEach(
+        addends,
+        (source, addend) -> {
+          BitReader in = new BitReader(source, 0);
+          for (TopKOwnerSlice slice : chunk) {
+            slice.section.readCounted(in, slice.limit, slice.section.bufferFor(addend));
+          }
+          in.finish();
+        });
   }
 
   /** Adds a sum to the owner residual, and returns that for the caller to update. */
