@@ -111,6 +111,30 @@ public final class ElasticGroup implements AutoCloseable {
         });
   }
 
+  /** A worker's program, which is told whether it runs in the replacement of rank 1. */
+  public interface ReplacedWork<T> {
+    T run(Communicator world, boolean isReplacement);
+  }
+
+  /**
+   * Runs the work on every rank, and again in a replacement once rank 1 has returned. Rank 1's
+   * result is the replacement's.
+   *
+   * @param stopOthers runs if a worker fails
+   */
+  public <T> List<T> runReplacingRankOne(ReplacedWork<T> work, Runnable stopOthers) {
+    return run(
+        world -> {
+          try {
+            T result = work.run(world, false);
+            return world.rank() == 1 ? start(1, late -> work.run(late, true)).get() : result;
+          } catch (RuntimeException | ExecutionException | AssertionError e) {
+            stopOthers.run();
+            throw e;
+          }
+        });
+  }
+
   DisconnectableTransport transportOf(Communicator world) {
     return transports.get(world);
   }

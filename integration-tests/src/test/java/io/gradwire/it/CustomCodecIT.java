@@ -67,6 +67,16 @@ class CustomCodecIT {
       assertThat(row.get("wire_bytes").getAsDouble()).isBetween(4096.0, 5000.0);
       assertThat(run.errors()).doesNotContain("is not a setting");
     }
+    try (TestProcess run =
+        TestProcess.gradwire(
+            Map.of("GRADWIRE_CLASSPATH", jar.toString()),
+            "train --workers 2 --steps 20 --dense-steps 0 --json --compression"
+                + " local;*=randomk:density=0.05")) {
+      JsonObject result = run.json().get(0);
+      assertThat(result.get("ratio").getAsDouble()).isBetween(10.0, 20.0);
+      // Guessing among 45 classes has a loss of 3.8.
+      assertThat(result.get("test_loss").getAsDouble()).isLessThan(3.5);
+    }
   }
 
   private static void passesTheContract(Path jar) throws Exception {

@@ -17,7 +17,6 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.atomic.AtomicLong;
-import java.util.function.BiFunction;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
@@ -285,7 +284,7 @@ class LocalExchangeTest {
         Layout.builder().add("body", Layout.Kind.FROZEN, 50).add("head", LENGTH).build();
     AtomicLong lastStep = new AtomicLong(Long.MAX_VALUE);
     try (ElasticGroup group = new ElasticGroup(3, 2, Map.of("GRADWIRE_LINK", "20mbit,2ms"))) {
-      BiFunction<Communicator, Boolean, Integer> program =
+      ElasticGroup.ReplacedWork<Integer> program =
           (world, late) -> {
             float[] x = LocalGroup.gaussian(world.rank(), LENGTH + 50);
             try (LocalUpdates local = open(world, layout, x, spec)) {
@@ -303,19 +302,9 @@ class LocalExchangeTest {
               }
               local.finish();
               return Arrays.hashCode(x);
-            } catch (RuntimeException | AssertionError e) {
-              lastStep.set(0);
-              throw e;
             }
           };
-      List<Integer> ends =
-          group.run(
-              world -> {
-                int end = program.apply(world, false);
-                return world.rank() == 1
-                    ? group.start(1, late -> program.apply(late, true)).get()
-                    : end;
-              });
+      List<Integer> ends = group.runReplacingRankOne(program, () -> lastStep.set(0));
       assertThat(ends).containsOnly(ends.get(0));
     }
   }

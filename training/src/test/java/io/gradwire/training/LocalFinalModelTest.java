@@ -19,7 +19,6 @@ import java.util.SplittableRandom;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
-import java.util.function.BiFunction;
 import java.util.function.IntFunction;
 import java.util.function.IntUnaryOperator;
 import java.util.stream.IntStream;
@@ -300,7 +299,7 @@ class LocalFinalModelTest {
   void aJoinerFollowsAGroupThatKeepsFinishing(int stepsBetween) throws Exception {
     AtomicLong lastStep = new AtomicLong(Long.MAX_VALUE);
     try (ElasticGroup group = new ElasticGroup(3, 2, Map.of("GRADWIRE_LINK", "20mbit,2ms"))) {
-      BiFunction<Communicator, Boolean, Integer> program =
+      ElasticGroup.ReplacedWork<Integer> program =
           (world, late) -> {
             float[] x = new float[LENGTH];
             try (LocalUpdates local = open(world, x, "local")) {
@@ -316,19 +315,9 @@ class LocalFinalModelTest {
               }
               assertThat(local.lastRound().map(Round::contributors)).contains(List.of(0, 1, 2));
               return Arrays.hashCode(x);
-            } catch (RuntimeException | AssertionError e) {
-              lastStep.set(0);
-              throw e;
             }
           };
-      List<Integer> ends =
-          group.run(
-              world -> {
-                int end = program.apply(world, false);
-                return world.rank() == 1
-                    ? group.start(1, late -> program.apply(late, true)).get()
-                    : end;
-              });
+      List<Integer> ends = group.runReplacingRankOne(program, () -> lastStep.set(0));
       assertThat(ends).containsOnly(ends.get(0));
     }
   }

@@ -53,7 +53,8 @@ public final class ChartPage {
             hash(style),
             hash(charts),
             hash(script));
-    parts = Map.of("policy", policy, "style", style, "charts", charts, "script", script);
+    String head = String.format(Locale.ROOT, resource(ChartPage.class, "head.html"), policy, style);
+    parts = Map.of("head", head, "charts", charts, "script", script);
   }
 
   public String render(JsonElement data) {
