@@ -31,7 +31,8 @@ module io.gradwire.collectives {
       io.gradwire.training;
   exports io.gradwire.internal.telemetry to
       io.gradwire.metrics,
-      io.gradwire.server;
+      io.gradwire.server,
+      io.gradwire.training;
   exports io.gradwire.internal.wire to
       io.gradwire.server,
       io.gradwire.training;

@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.internal.membership.Coordinator;
+import io.gradwire.internal.membership.CoordinatorMessage;
 import io.gradwire.internal.membership.CoordinatorServer;
 import io.gradwire.internal.membership.ViewStore;
 import io.gradwire.internal.settings.SettingKey;
@@ -31,6 +32,7 @@ import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import java.util.concurrent.TimeUnit;
+import java.util.function.Predicate;
 import java.util.stream.IntStream;
 
 /**
@@ -213,6 +215,15 @@ public final class ElasticGroup implements AutoCloseable {
     assertThat(server.awaitUnneeded(served -> served.connectedMembers() > 0, Duration.ofMinutes(1)))
         .isTrue();
     return server.status().leader().rank();
+  }
+
+  /** Waits until the coordinator's status meets a condition. */
+  public void awaitStatus(Predicate<CoordinatorMessage.Status> condition)
+      throws InterruptedException {
+    assertThat(
+            server.awaitUnneeded(served -> !condition.test(server.status()), Duration.ofMinutes(1)))
+        .as("%s", server.status())
+        .isTrue();
   }
 
   public void cutConnections(Communicator world) {

@@ -12,6 +12,8 @@ import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.internal.group.WorkerContext;
+import io.gradwire.internal.telemetry.TrainingMeter;
 import io.micrometer.core.instrument.Counter;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.Tags;
@@ -67,6 +69,23 @@ class GradwireMetricsTest {
     }
     assertThat(registry.find("gradwire.residual.norm").gauge()).isNull();
     assertThat(meter("wire", 0).timer().count()).isOne();
+  }
+
+  @Test
+  void theStepTheEpochAndTheSamplesFollowTheModel() {
+    try (Communicator world = Communicator.builder().size(1).build()) {
+      new GradwireMetrics(world).bindTo(registry);
+      assertThat(meter("step", 0).gauge().value()).isNaN();
+
+      TrainingMeter.ModelReporter model = WorkerContext.of(world).newProgressReporter();
+      model.onBatch(32, 7, 2);
+      model.onBatch(16, 8, 2);
+
+      assertThat(meter("step", 0).gauge().value()).isEqualTo(8);
+      assertThat(meter("epoch", 0).gauge().value()).isEqualTo(2);
+      assertThat(meter("samples", 0).functionCounter().count()).isEqualTo(48);
+      assertThat(meter("samples.per.second", 0).gauge().value()).isPositive();
+    }
   }
 
   @Test

@@ -5,6 +5,7 @@ import io.gradwire.cli.common.JsonLine;
 import io.gradwire.compress.internal.kernel.AcceleratorLoader;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.KernelParityCheck;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
@@ -21,7 +22,9 @@ import picocli.CommandLine.Spec;
     sortOptions = false,
     description =
         "Show the JVM, the vector width and the GPUs, and check each kernel backend against the"
-            + " scalar one.")
+            + " scalar one. If GRADWIRE_COORDINATOR, or MASTER_ADDR and MASTER_PORT, name a job,"
+            + " also show whether this machine can reach it, whether it is behind NAT, and its"
+            + " bandwidth and round trip.")
 public final class DoctorCommand implements Callable<Integer> {
   private static final int MAX_ELEMENTS = 100_000_000;
 
@@ -33,6 +36,12 @@ public final class DoctorCommand implements Callable<Integer> {
       description = "The length of the test tensors (default: 1100003).")
   int elements = 1_100_003;
 
+  @Option(
+      names = "--timeout",
+      paramLabel = "TIME",
+      description = "How long to wait for an answer from the job (default: 10s).")
+  String timeout = "10s";
+
   @Option(names = "--json", description = "Print one JSON object.")
   boolean json;
 
@@ -43,12 +52,22 @@ public final class DoctorCommand implements Callable<Integer> {
   }
 
   @Override
-  public Integer call() {
+  public Integer call() throws InterruptedException {
     FlagChecks.requireInRange("--elements", elements, 1, MAX_ELEMENTS);
     KernelChoice choice = KernelChoice.from(System.getenv());
+    Duration limit =
+        FlagChecks.parseDuration("--timeout", timeout, Duration.ofMillis(1), Duration.ofHours(1));
+    Optional<JobConnectionCheck> job = JobConnectionCheck.of(System.getenv(), limit, this::show);
     JsonLine report = new JsonLine();
     describeHost(report);
     describeGpus(report);
+    if (job.isEmpty()) {
+      show(
+          "Job",
+          "none named; to test the network, set GRADWIRE_COORDINATOR, or MASTER_ADDR and"
+              + " MASTER_PORT");
+    }
+    report.put("job", job.isEmpty() ? null : job.get().run());
     List<JsonLine> checks = new ArrayList<>();
     List<String> failed = new ArrayList<>();
     for (AvailableKernelBackend backend : AvailableKernelBackend.listAll(choice.threads())) {

@@ -19,8 +19,8 @@ import picocli.CommandLine.Spec;
     name = "status",
     sortOptions = false,
     description =
-        "List a job's workers, with the round, traffic and round trip of each, and each pair's"
-            + " path.")
+        "List a job's workers, with the step, epoch, samples a second, traffic and round trip of"
+            + " each, and each pair's path.")
 public final class StatusCommand implements Callable<Integer> {
   @Spec CommandSpec spec;
 

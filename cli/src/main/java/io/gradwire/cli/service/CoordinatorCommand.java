@@ -1,5 +1,6 @@
 package io.gradwire.cli.service;
 
+import io.gradwire.cli.admin.StatusReport;
 import io.gradwire.cli.common.MetricsOptions;
 import io.gradwire.cli.process.LocalPorts;
 import io.gradwire.compress.internal.checkpoint.ExclusiveFileLock;
@@ -82,6 +83,11 @@ public final class CoordinatorCommand implements Callable<Integer> {
             Tags.empty(),
             () -> coordinator.status().view(),
             coordinator::connectedMembers);
+        WorkerMeters.registerTrainingGauges(
+            metricsServer.registry(),
+            "gradwire.job",
+            Tags.empty(),
+            () -> new StatusReport(coordinator.status()).training());
       }
       spec.commandLine()
           .getOut()

@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import io.gradwire.internal.membership.CoordinatorMessage;
 import io.gradwire.internal.membership.MemberInfo;
 import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.telemetry.TrainingProgress;
 import java.util.List;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
@@ -24,11 +25,66 @@ class StatusReportTest {
                         new MemberInfo(rank, rank, new HostPort("host", 1), sites[rank]),
                         CoordinatorMessage.WorkerState.MEMBER,
                         new CoordinatorMessage.Progress(
-                            0, 0, 0, 0, PATHS, CoordinatorMessage.LeaderReport.NONE)))
+                            0,
+                            0,
+                            0,
+                            0,
+                            PATHS,
+                            CoordinatorMessage.LeaderReport.NONE,
+                            TrainingProgress.NONE)))
             .toList();
     return new StatusReport(
         new CoordinatorMessage.Status(
             "job", sites.length, 1, 1, CoordinatorMessage.LeaderReport.NONE, workerStatus));
+  }
+
+  private static CoordinatorMessage.WorkerStatus worker(
+      int rank, CoordinatorMessage.WorkerState state, TrainingProgress training) {
+    return new CoordinatorMessage.WorkerStatus(
+        new MemberInfo(rank, rank, new HostPort("host", 1), ""),
+        state,
+        new CoordinatorMessage.Progress(
+            0, 0, 0, 0, PATHS, CoordinatorMessage.LeaderReport.NONE, training));
+  }
+
+  @Test
+  void theJobHasItsMembersLatestStepAndTheSumOfTheRatesOfThoseThatStillReport() {
+    StatusReport report =
+        new StatusReport(
+            new CoordinatorMessage.Status(
+                "job",
+                4,
+                1,
+                1,
+                CoordinatorMessage.LeaderReport.NONE,
+                List.of(
+                    worker(
+                        0,
+                        CoordinatorMessage.WorkerState.MEMBER,
+                        new TrainingProgress(1200, 3, 1000)),
+                    worker(
+                        1,
+                        CoordinatorMessage.WorkerState.MEMBER,
+                        new TrainingProgress(1199, 2, 500)),
+                    worker(
+                        2,
+                        CoordinatorMessage.WorkerState.SILENT,
+                        new TrainingProgress(900, 2, 700)),
+                    worker(3, CoordinatorMessage.WorkerState.JOINING, TrainingProgress.NONE))));
+
+    assertThat(report.asText())
+        .contains("step 1,200, epoch 3, 1,500 samples/s")
+        .containsPattern("member .* 1,199 +2 +500")
+        .containsPattern("silent .* 900 +2 +0")
+        .containsPattern("joining .* - +- +-");
+    assertThat(report.asJson()).contains("\"step\":1200,\"epoch\":3,\"samples_per_second\":1500.0");
+  }
+
+  @Test
+  void aJobWithoutAReplicaShowsNoTraining() {
+    assertThat(report("").asText()).doesNotContain("step", "samples");
+    assertThat(report("").asJson())
+        .contains("\"step\":null,\"epoch\":null,\"samples_per_second\":null");
   }
 
   @Test

@@ -65,6 +65,7 @@ final class GroupMember {
     this.environment = environment;
     this.subgroupTree = subgroupTree;
     reducers = new ReducerRegistry(settings.kernels());
+    environment.setTrainingSource(subgroupTree.telemetry.observers().training()::progress);
     protocol = environment.open(settings, reducers);
     onLeaderAnswer = protocol.leaderTracker()::answered;
     if (settings.serverSettings().hasServers()) {

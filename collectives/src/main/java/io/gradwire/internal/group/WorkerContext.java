@@ -7,6 +7,7 @@ import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.internal.telemetry.GroupTelemetry;
 import io.gradwire.internal.telemetry.TelemetryDispatcher;
 import io.gradwire.internal.telemetry.TelemetryObserver;
+import io.gradwire.internal.telemetry.TrainingMeter;
 import io.gradwire.transport.internal.Transport;
 import java.util.HashMap;
 import java.util.LinkedHashSet;
@@ -66,7 +67,8 @@ public final class WorkerContext {
     try {
       T world = factory.apply(observers);
       observers.onJoined(
-          new TelemetryObserver.Worker(world.rank(), world::bytesSent, of(world)::bytesReceived));
+          new TelemetryObserver.Worker(
+              world.rank(), world::bytesSent, of(world)::bytesReceived, observers.training()));
       return world;
     } catch (RuntimeException | Error e) {
       observers.close();
@@ -93,6 +95,11 @@ public final class WorkerContext {
 
   public GroupTelemetry telemetry() {
     return telemetry;
+  }
+
+  /** Returns the reporter of a new model's step, epoch and samples. */
+  public TrainingMeter.ModelReporter newProgressReporter() {
+    return telemetry.observers().training().newReporter();
   }
 
   public static WorkerContext of(Communicator world) {

@@ -5,6 +5,7 @@ import io.gradwire.internal.membership.CoordinatorMessage.Join;
 import io.gradwire.internal.membership.CoordinatorMessage.Reply;
 import io.gradwire.internal.membership.CoordinatorMessage.StatusRequest;
 import io.gradwire.internal.membership.CoordinatorMessage.SubgroupHello;
+import io.gradwire.internal.probe.ProbeResponder;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.transport.internal.CloseReason;
@@ -15,6 +16,7 @@ import io.gradwire.transport.internal.trust.PeerRole;
 import io.netty.buffer.Unpooled;
 import java.util.Arrays;
 import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -23,8 +25,10 @@ import org.slf4j.LoggerFactory;
  * it.
  *
  * @param guard runs each step of the coordinator, and handles a failure of the view store
+ * @param probes answers {@code gradwire doctor}, or is null in a simulation
  */
-public record CoordinatorAcceptor(Coordinator coordinator, String job, Consumer<Runnable> guard)
+public record CoordinatorAcceptor(
+    Coordinator coordinator, String job, Consumer<Runnable> guard, @Nullable ProbeResponder probes)
     implements Transport.Acceptor {
   private static final Logger LOG = LoggerFactory.getLogger(CoordinatorAcceptor.class);
 
@@ -35,11 +39,14 @@ public record CoordinatorAcceptor(Coordinator coordinator, String job, Consumer<
 
   @Override
   public boolean allowsWithoutJob(byte[] hello) {
-    return Arrays.equals(hello, new StatusRequest().encode());
+    return Arrays.equals(hello, new StatusRequest().encode()) || ProbeResponder.isProbe(hello);
   }
 
   @Override
   public Connection.Listener accepted(Connection connection, byte[] hello) {
+    if (probes != null && ProbeResponder.isProbe(hello)) {
+      return probes.accepted(connection);
+    }
     CoordinatorMessage first = CoordinatorMessage.decode(Unpooled.wrappedBuffer(hello));
     WorkerConnection workerConnection = new WorkerConnection(connection);
     if (first instanceof Join join) {

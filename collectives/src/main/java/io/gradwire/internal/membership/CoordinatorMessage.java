@@ -3,6 +3,7 @@ package io.gradwire.internal.membership;
 import io.gradwire.internal.settings.ConnectionSettings;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.internal.telemetry.TrainingProgress;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.RecordCodec;
 import io.gradwire.internal.wire.WireReader;
@@ -144,9 +145,11 @@ public sealed interface CoordinatorMessage {
       long bytesReceived,
       long roundTripNs,
       List<RelayPath> paths,
-      LeaderReport leader)
+      LeaderReport leader,
+      TrainingProgress training)
       implements CoordinatorMessage, RecordCodec.Validated {
-    static final Progress NONE = new Progress(0, 0, 0, 0, List.of(), LeaderReport.NONE);
+    static final Progress NONE =
+        new Progress(0, 0, 0, 0, List.of(), LeaderReport.NONE, TrainingProgress.NONE);
 
     @Override
     public void validate() {
@@ -157,6 +160,9 @@ public sealed interface CoordinatorMessage {
                       path.relay.length() > HostPort.MAX_CHARS
                           || path.rankSet.length() > WorkerSettings.MAX_SIZE)) {
         throw new MalformedMessageException("sent impossible paths");
+      }
+      if (!training.isPossible()) {
+        throw new MalformedMessageException("sent an impossible step, epoch or rate");
       }
     }
   }

@@ -1,6 +1,7 @@
 package io.gradwire.internal.membership;
 
 import io.gradwire.internal.membership.CoordinatorMessage.Status;
+import io.gradwire.internal.probe.ProbeResponder;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.ListenFailedException;
@@ -46,8 +47,14 @@ public final class CoordinatorServer implements AutoCloseable {
     this.transport = transport;
     TransportSettings settings = transport.settings();
     coordinator.setTrust(settings.trust());
+    ProbeResponder probes =
+        new ProbeResponder(
+            settings.job(),
+            (to, peer, hello, listener) -> transport.dial(to.unresolved(), peer, hello, listener),
+            System::nanoTime);
+    transport.schedulePeriodic(Duration.ofSeconds(1), probes::tick);
     Transport.Acceptor acceptor =
-        new CoordinatorAcceptor(coordinator, settings.job(), this::runGuarded);
+        new CoordinatorAcceptor(coordinator, settings.job(), this::runGuarded, probes);
     port = transport.listen(address, acceptor).getPort();
     transport.schedulePeriodic(
         Duration.ofNanos(Coordinator.TICK_NS), () -> runGuarded(() -> tick(logsMembers)));

@@ -80,7 +80,8 @@ final class FailureDetector {
         environment.bytesReceived(),
         activeView == null ? 0 : roundTripNs(activeView),
         activeView == null ? List.of() : relayPaths(activeView),
-        leaderTracker.report(sequencer.finishedRounds()));
+        leaderTracker.report(sequencer.finishedRounds()),
+        environment.trainingProgress());
   }
 
   /** Returns the median round-trip time to the other members, or 0. */

@@ -24,6 +24,7 @@ public final class TelemetryDispatcher {
   private final List<TelemetryObserver> active = new CopyOnWriteArrayList<>();
 
   private final List<TelemetryObserver> all = new ArrayList<>();
+  private final TrainingMeter training = new TrainingMeter(System::nanoTime);
   private volatile MetricsExporter.Health health = JOINING;
   private TelemetryObserver.@Nullable Worker worker;
   private boolean closed;
@@ -68,6 +69,11 @@ public final class TelemetryDispatcher {
                 new IllegalArgumentException(
                     "GRADWIRE_METRICS_PORT is set, but the metrics module is missing; add"
                         + " io.gradwire:gradwire-metrics to the class path"));
+  }
+
+  /** The meter that the world and all its sub-groups share. */
+  public TrainingMeter training() {
+    return training;
   }
 
   public synchronized void add(TelemetryObserver observer) {

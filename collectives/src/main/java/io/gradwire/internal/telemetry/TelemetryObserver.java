@@ -10,7 +10,8 @@ import java.util.function.LongSupplier;
  */
 public interface TelemetryObserver {
   /** The observed worker. The suppliers count all bytes on its sockets. */
-  record Worker(int rank, LongSupplier bytesSent, LongSupplier bytesReceived) {}
+  record Worker(
+      int rank, LongSupplier bytesSent, LongSupplier bytesReceived, TrainingMeter training) {}
 
   /** Called before any other method except {@link #close}. */
   void onJoined(Worker worker);

@@ -1,6 +1,7 @@
 /**
- * Telemetry: reports a worker's calls, waits and views to the trace and to metrics. Nothing here
- * changes a result or a byte on the wire. This package may use {@code settings} and the transport.
+ * Telemetry: reports a worker's calls, waits, views and progress in training to the trace, the
+ * metrics and the coordinator's status. Nothing here changes a result. This package may use {@code
+ * settings} and the transport.
  */
 @NullMarked
 package io.gradwire.internal.telemetry;

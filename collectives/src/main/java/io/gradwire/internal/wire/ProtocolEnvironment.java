@@ -1,6 +1,7 @@
 package io.gradwire.internal.wire;
 
 import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.telemetry.TrainingProgress;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.Reconnector;
 import io.gradwire.transport.internal.trust.ExpectedPeer;
@@ -59,6 +60,11 @@ public interface ProtocolEnvironment extends LinkProbeHooks {
 
   /** Called just before a message of this length is sent to a peer. */
   default void beforeSend(int bytes) {}
+
+  /** Returns how far this worker has trained, for the coordinator's status. */
+  default TrainingProgress trainingProgress() {
+    return TrainingProgress.NONE;
+  }
 
   long bytesSent();
 

@@ -19,8 +19,8 @@ import java.util.function.Function;
 /**
  * Encodes control messages that are records, so that a record's declaration is its only definition.
  * A message is a type byte followed by its components in order. A component is an int (32 bits), a
- * long (64), a boolean, an enum, a string, bytes, a {@link BitSet} (as bytes), a record or a list
- * of these, in the formats of {@link WireReader}.
+ * long or a double (64), a boolean, an enum, a string, bytes, a {@link BitSet} (as bytes), a record
+ * or a list of these, in the formats of {@link WireReader}.
  *
  * <p>It boxes every field, so it is not for the messages of rounds. Nor is it for stored data,
  * whose format must not change with a record.
@@ -52,6 +52,10 @@ public final class RecordCodec<M> {
           LONG,
           Long.class,
           LONG,
+          double.class,
+          new Format(
+              (out, value) -> out.writeDoubleLE((Double) value),
+              in -> Double.longBitsToDouble(in.readLong())),
           boolean.class,
           new Format((out, value) -> out.writeBoolean((Boolean) value), WireReader::readBoolean),
           String.class,

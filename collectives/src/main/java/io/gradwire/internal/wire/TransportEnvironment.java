@@ -3,6 +3,7 @@ package io.gradwire.internal.wire;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.telemetry.TrainingProgress;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.runner.PauseAwareClock;
@@ -11,6 +12,7 @@ import io.gradwire.transport.internal.trust.ExpectedPeer;
 import io.gradwire.transport.internal.trust.TrustConfig;
 import io.netty.buffer.ByteBuf;
 import java.security.SecureRandom;
+import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -23,6 +25,7 @@ public abstract class TransportEnvironment implements ProtocolEnvironment {
 
   protected final ProtocolEventQueue eventQueue;
   private final PauseAwareClock clock;
+  private volatile Supplier<TrainingProgress> training = () -> TrainingProgress.NONE;
   private final SecureRandom random = new SecureRandom();
 
   /** A gap of many ticks between two readings of the clock counts as a pause of this process. */
@@ -64,6 +67,15 @@ public abstract class TransportEnvironment implements ProtocolEnvironment {
   @Override
   public long newIncarnation() {
     return random.nextLong();
+  }
+
+  public void setTrainingSource(Supplier<TrainingProgress> source) {
+    training = source;
+  }
+
+  @Override
+  public TrainingProgress trainingProgress() {
+    return training.get();
   }
 
   @Override

@@ -1,7 +1,7 @@
 /**
  * What all the protocols share: their interface to the network, checked reading of messages, redial
- * backoff, and spooling of large frames. This package may use {@code settings}, compress-core and
- * the transport.
+ * backoff, and spooling of large frames. This package may use {@code settings}, {@code telemetry},
+ * compress-core and the transport.
  */
 @NullMarked
 package io.gradwire.internal.wire;

@@ -11,6 +11,7 @@ import io.gradwire.internal.membership.CoordinatorMessage.WaitingList;
 import io.gradwire.internal.membership.CoordinatorMessage.WorkerState;
 import io.gradwire.internal.membership.CoordinatorMessage.WorkerStatus;
 import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.telemetry.TrainingProgress;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.netty.buffer.Unpooled;
 import java.util.Arrays;
@@ -32,7 +33,14 @@ class CoordinatorMessageTest {
   }
 
   private static Progress progress(List<Integer> ranks) {
-    return new Progress(1, 2, 3, 4, List.of(new RelayPath("relay:1", ranks)), LeaderReport.NONE);
+    return new Progress(
+        1,
+        2,
+        3,
+        4,
+        List.of(new RelayPath("relay:1", ranks)),
+        LeaderReport.NONE,
+        new TrainingProgress(5, 6, 7.5));
   }
 
   @Test
@@ -74,6 +82,8 @@ class CoordinatorMessageTest {
             join(SUBGROUP, MEMBER.withRank(2)),
             join(SUBGROUP, MEMBER.withAddress(new HostPort("a b", 1))),
             new ViewUpdate(new MembershipView(1, List.of(MEMBER, MEMBER)), WaitingList.EMPTY),
+            new Progress(
+                0, 0, 0, 0, List.of(), LeaderReport.NONE, new TrainingProgress(1, 1, Double.NaN)),
             progress(List.of(512)))) {
       assertThatThrownBy(() -> decode(message.encode()), "%s", message)
           .isInstanceOf(MalformedMessageException.class);

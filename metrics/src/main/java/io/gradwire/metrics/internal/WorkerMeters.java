@@ -3,6 +3,8 @@ package io.gradwire.metrics.internal;
 import io.gradwire.internal.telemetry.CallEvent;
 import io.gradwire.internal.telemetry.CallStats;
 import io.gradwire.internal.telemetry.TelemetryObserver;
+import io.gradwire.internal.telemetry.TrainingMeter;
+import io.gradwire.internal.telemetry.TrainingProgress;
 import io.micrometer.core.instrument.Counter;
 import io.micrometer.core.instrument.FunctionCounter;
 import io.micrometer.core.instrument.Gauge;
@@ -94,11 +96,40 @@ public final class WorkerMeters implements TelemetryObserver {
             .register(registry));
   }
 
+  /** Registers the gauges of a worker's or a job's progress. An unknown count reads as NaN. */
+  public static List<Meter> registerTrainingGauges(
+      MeterRegistry registry, String prefix, Tags tags, Supplier<TrainingProgress> progress) {
+    return List.of(
+        Gauge.builder(prefix + ".step", () -> countOrNaN(progress.get().step()))
+            .description("The model's step")
+            .tags(tags)
+            .register(registry),
+        Gauge.builder(prefix + ".epoch", () -> countOrNaN(progress.get().epoch()))
+            .description("The finished epochs")
+            .tags(tags)
+            .register(registry),
+        Gauge.builder(prefix + ".samples.per.second", () -> progress.get().samplesPerSecond())
+            .description("The rate of training, over the last 10 seconds")
+            .tags(tags)
+            .register(registry));
+  }
+
+  private static double countOrNaN(long count) {
+    return count == TrainingProgress.UNKNOWN ? Double.NaN : (double) count;
+  }
+
   @Override
   public synchronized void onJoined(Worker worker) {
     tags = tags.and("rank", Integer.toString(worker.rank()));
     removeOnClose.addAll(
         registerSocketCounters(registry, tags, worker.bytesSent(), worker.bytesReceived()));
+    TrainingMeter training = worker.training();
+    removeOnClose.addAll(registerTrainingGauges(registry, "gradwire", tags, training::progress));
+    removeOnClose.add(
+        FunctionCounter.builder("gradwire.samples", training, TrainingMeter::samples)
+            .description("The samples that this worker has trained on")
+            .tags(tags)
+            .register(registry));
   }
 
   @Override

@@ -9,6 +9,7 @@ import io.gradwire.MismatchException;
 import io.gradwire.Round;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.training.ReplicaOptions;
 import java.net.InetAddress;
 import java.net.ServerSocket;
@@ -68,6 +69,33 @@ class ReplicaDriverTest {
   }
 
   private final FourWeights model = new FourWeights();
+
+  @Test
+  void theCoordinatorLearnsEachWorkersStepEpochAndRate() throws InterruptedException {
+    try (ElasticGroup group = new ElasticGroup(2, 2)) {
+      group.run(
+          world -> {
+            try (ReplicaDriver replica = ReplicaDriver.open(world, new FourWeights(), NONE)) {
+              for (int batch = 0; batch < 3; batch++) {
+                replica.onBatch(8);
+              }
+              replica.endEpoch();
+              group.awaitStatus(
+                  status ->
+                      status.workerStatus().stream()
+                          .map(worker -> worker.progress().training())
+                          .allMatch(
+                              training ->
+                                  training.step() == 3
+                                      && training.epoch() == 1
+                                      && training.samplesPerSecond() > 0));
+              world.barrier();
+            }
+            return assertThat(WorkerContext.of(world).telemetry().observers().training().samples())
+                .isEqualTo(24);
+          });
+    }
+  }
 
   private static Object assertRefused(ThrowingCallable call, String words) {
     return assertThatThrownBy(call)

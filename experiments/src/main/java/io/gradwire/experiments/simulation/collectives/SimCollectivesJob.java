@@ -159,7 +159,7 @@ final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor, View
     network.listen(
         world.config.coordinator(),
         process,
-        new CoordinatorAcceptor(started, "job", Runnable::run));
+        new CoordinatorAcceptor(started, "job", Runnable::run, null));
   }
 
   /** What one process runs: a worker with its part of the sub-group, the coordinator, or both. */

@@ -11,6 +11,8 @@ import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.exchange.RoundContributionMetadata;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.WorkerContext;
+import io.gradwire.internal.telemetry.TrainingMeter;
+import io.gradwire.internal.telemetry.TrainingProgress;
 import io.gradwire.training.LocalUpdates;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.adapter.ModelAdapter;
@@ -32,6 +34,7 @@ public final class DefaultLocalUpdates implements LocalUpdates {
 
   private final ModelState model;
   private final LocalSgd localSgd;
+  private final TrainingMeter.ModelReporter progress;
   private boolean closed;
 
   public DefaultLocalUpdates(
@@ -52,6 +55,7 @@ public final class DefaultLocalUpdates implements LocalUpdates {
     LocalSgdSettings settings =
         LocalSgdSettings.derive(compression, layout, optimizer, world.size());
     this.name = name;
+    progress = WorkerContext.of(world).newProgressReporter();
     closedRuns = ClosedRunRegistry.of(world);
     model =
         new ModelState(
@@ -95,6 +99,7 @@ public final class DefaultLocalUpdates implements LocalUpdates {
       localSgd.workerWeights.revertIfNonFinite();
     }
     localSgd.onStep(examples, due);
+    progress.onBatch(examples, model.step(), TrainingProgress.UNKNOWN);
   }
 
   @Override
@@ -132,6 +137,7 @@ public final class DefaultLocalUpdates implements LocalUpdates {
   public void close() {
     if (!closed) {
       closed = true;
+      progress.close();
       try (model;
           localSgd) {
         localSgd.awaitExchange();

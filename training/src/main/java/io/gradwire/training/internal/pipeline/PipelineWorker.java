@@ -82,6 +82,9 @@ public final class PipelineWorker<T> implements Pipeline<T> {
           (DefaultReplica)
               stage.replicate(groups.stageReplicas, ReplicaOptions.of(options.gradients()));
       replica = openedReplica;
+      if (!coordinates.isFirst()) {
+        replica.progress().ignoreSamples();
+      }
       // A sub-group never uses parameter servers.
       strategy = (ReducerStrategy) replica.strategy();
       openedSchedule = new PipelineSchedule<>(stage, coordinates, options, groups.all);

@@ -4,6 +4,7 @@ import io.gradwire.Round;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Compression;
 import io.gradwire.internal.group.WorkerContext;
+import io.gradwire.internal.telemetry.TrainingMeter;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.adapter.ModelAdapter;
@@ -23,6 +24,7 @@ public final class DefaultReplica implements ReplicaDriver {
   private final ClosedRunRegistry closedRuns;
   private final ModelState model;
   private final SyncStrategy strategy;
+  private final TrainingMeter.ModelReporter progress;
   private boolean closed;
 
   /** Opens a replica, and starts the strategy that the factory creates. */
@@ -32,6 +34,7 @@ public final class DefaultReplica implements ReplicaDriver {
       ReplicaOptions options,
       Function<ModelState, SyncStrategy> strategyFactory) {
     closedRuns = ClosedRunRegistry.of(worker);
+    progress = worker.newProgressReporter();
     model = new ModelState(worker, adapter, options);
     try {
       model.setLineage(closedRuns.lineageFor(model.id()));
@@ -43,6 +46,7 @@ public final class DefaultReplica implements ReplicaDriver {
     try {
       strategy.start();
       strategy.onModelLoaded();
+      progress.onPosition(model.step(), model.epoch());
     } catch (RuntimeException | Error e) {
       try (model;
           strategy) {
@@ -53,6 +57,10 @@ public final class DefaultReplica implements ReplicaDriver {
 
   public SyncStrategy strategy() {
     return strategy;
+  }
+
+  public TrainingMeter.ModelReporter progress() {
+    return progress;
   }
 
   private void requireOpen() {
@@ -74,6 +82,7 @@ public final class DefaultReplica implements ReplicaDriver {
     } else {
       strategy.step(model.mergeAccumulated(examples));
     }
+    progress.onBatch(examples, model.step(), model.epoch());
   }
 
   @Override
@@ -81,6 +90,7 @@ public final class DefaultReplica implements ReplicaDriver {
     requireOpen();
     strategy.sync(true);
     model.countEpoch(false);
+    progress.onPosition(model.step(), model.epoch());
   }
 
   @Override
@@ -154,6 +164,7 @@ public final class DefaultReplica implements ReplicaDriver {
     // The gradient has served as scratch, and a framework may add the next batch's to it.
     model.clearGradient();
     strategy.onModelLoaded();
+    progress.onPosition(model.step(), model.epoch());
   }
 
   @Override
@@ -166,6 +177,7 @@ public final class DefaultReplica implements ReplicaDriver {
       strategy.syncOnClose();
     } finally {
       closed = true;
+      progress.close();
       closedRuns.recordClose(model.id(), model.lineage(), model.step());
       model.adapter().release();
     }

@@ -81,7 +81,7 @@ public final class ProtocolEventQueue {
 
     @Override
     public void writable() {
-      wake();
+      add(() -> target.get().writable(), ProtocolEventQueue::doNothing, true);
     }
 
     @Override
