@@ -77,6 +77,11 @@
   <dependencyManagement>
     <dependencies>
       <dependency>
+        <groupId>io.microraft</groupId>
+        <artifactId>microraft</artifactId>
+        <version>0.9</version>
+      </dependency>
+      <dependency>
         <groupId>io.gradwire</groupId>
         <artifactId>gradwire-compress-core</artifactId>
         <version>${project.version}</version>

@@ -23,6 +23,10 @@
       <artifactId>gradwire-transport</artifactId>
     </dependency>
     <dependency>
+      <groupId>io.microraft</groupId>
+      <artifactId>microraft</artifactId>
+    </dependency>
+    <dependency>
       <groupId>com.google.code.gson</groupId>
       <artifactId>gson</artifactId>
       <scope>test</scope>

@@ -33,7 +33,11 @@ spec:
           env:
             - {name: WORLD_SIZE, value: "4"}
             - {name: GRADWIRE_MIN_MEMBERS, value: "3"}
-            - {name: GRADWIRE_COORDINATOR, value: "gradwire-coordinator:29400"}
+            - name: GRADWIRE_COORDINATOR
+              value: >-
+                gradwire-coordinator-0.gradwire-coordinator:29400,
+                gradwire-coordinator-1.gradwire-coordinator:29400,
+                gradwire-coordinator-2.gradwire-coordinator:29400
             - {name: GRADWIRE_THREADS, value: "2"}
             - {name: OMP_NUM_THREADS, value: "2"}
             # A Service may hide the address that a worker dials from.

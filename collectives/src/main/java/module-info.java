@@ -1,8 +1,10 @@
 /** Membership, collectives and gradient reducers. */
-@SuppressWarnings("module") // The modules that the qualified exports name are built later.
+// The modules that the qualified exports name are built later, and MicroRaft declares no module.
+@SuppressWarnings({"module", "requires-automatic"})
 module io.gradwire.collectives {
   requires transitive io.gradwire.compress;
   requires io.gradwire.transport;
+  requires microraft;
   requires org.slf4j;
 
   exports io.gradwire;

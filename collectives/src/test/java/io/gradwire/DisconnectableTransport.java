@@ -80,12 +80,20 @@ final class DisconnectableTransport implements Transport {
   public InetSocketAddress listen(InetSocketAddress address, Acceptor acceptor) {
     return inner.listen(
         address,
-        (connection, hello) -> {
-          if (disconnected) {
-            throw new IllegalStateException("unplugged");
+        new Acceptor() {
+          @Override
+          public Connection.Listener accepted(Connection connection, byte[] hello) {
+            if (disconnected) {
+              throw new IllegalStateException("unplugged");
+            }
+            track(connection);
+            return new InterceptingListener(acceptor.accepted(connection, hello));
           }
-          track(connection);
-          return new InterceptingListener(acceptor.accepted(connection, hello));
+
+          @Override
+          public boolean allowsWithoutJob(byte[] hello) {
+            return acceptor.allowsWithoutJob(hello);
+          }
         });
   }
 

@@ -153,7 +153,8 @@ class ArchitectureIT {
             "io.gradwire.testkit.internal.codec")
         .or()
         .haveNameMatching(
-            ".*\\.(Coordinator|CoordinatorClient|CoordinatorAcceptor|EvictionPolicy|MemberRecord)"
+            ".*\\.(Coordinator|CoordinatorClient|CoordinatorAcceptor|EvictionPolicy|MemberRecord"
+                + "|CoordinatorNode|JournalReplica|VoterSelection|ElectedCoordinator|RaftScheduler)"
                 + "(\\$.*)?")
         .should()
         .callMethod(System.class, "nanoTime")

@@ -89,24 +89,24 @@ class ElasticIT {
   }
 
   @Test
-  void withTheEmbeddedCoordinatorAJobWarnsAndFailsClearlyWhenRankZeroDies() throws Exception {
+  void withNoSeparateCoordinatorTheGroupSurvivesRankZeroAndReadmitsIt() throws Exception {
     try (ElasticJobFixture job = new ElasticJobFixture(folder, false, "1h")) {
       List<TestProcess> workers = job.startWorkers();
       try (TestProcess status = TestProcess.gradwire("status --timeout 1m " + job.address())) {
         assertThat(String.join("\n", status.output()))
             .startsWith("job \"counting\": view 1, 3 of 3 members (at least 2), round ")
             .containsPattern("rank +address +state +round +bytes sent +bytes received +round trip")
-            .containsPattern("2 +127.0.0.1:\\d+ +member( +[\\d,]+){3} +(-|[\\d.]+ ms)");
+            .containsPattern("2 +127.0.0.1:\\d+ +member( +[\\d,]+){3} +(-|[\\d.]+ ms)")
+            .contains("Rank 0 is the coordinator, and ranks 0, 1, 2 vote");
       }
 
       TestProcess.signal(workers.get(0).handle(), "KILL");
 
-      for (TestProcess survivor : workers.subList(1, 3)) {
-        assertThat(survivor.awaitStatus()).isEqualTo(1);
-        assertThat(survivor.errors())
-            .contains("can lose any worker but rank 0")
-            .containsPattern("GroupLostException: .*rank 0.*GRADWIRE_COORDINATOR");
-      }
+      ElasticJobFixture.awaitCount(workers.subList(1, 3), "1, 2");
+
+      List<TestProcess> all = List.of(job.startWorker(0), workers.get(1), workers.get(2));
+      ElasticJobFixture.awaitCount(all, "0, 1, 2");
+      job.finish(all);
     }
   }
 

@@ -206,6 +206,7 @@ class ExamplesIT {
             "jspecify",
             "commons-io",
             "lz4-java",
+            "microraft",
             "netty",
             "slf4j-api");
     assertThat(jars.stream().mapToLong(jar -> jar.toFile().length()).sum()).isLessThan(12_000_000);

@@ -99,7 +99,7 @@ class PackagesIT {
     String modules =
         Stream.concat(
                 JARS.stream().map(artifact -> artifact.jar().toString()),
-                Stream.of(libraries("(netty|slf4j|lz4|commons-io|jspecify)-.*")))
+                Stream.of(libraries("(netty|slf4j|lz4|microraft|commons-io|jspecify)-.*")))
             .collect(joining(File.pathSeparator));
     String[] javac =
         Stream.of(

@@ -6,6 +6,7 @@ import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.trust.TrustConfig;
 import java.time.Duration;
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Callable;
 import picocli.CommandLine.Command;
@@ -26,7 +27,9 @@ public final class StatusCommand implements Callable<Integer> {
 
   @Parameters(
       paramLabel = "HOST:PORT",
-      description = "The job's GRADWIRE_COORDINATOR, or else its MASTER_ADDR:MASTER_PORT.")
+      description =
+          "The job's GRADWIRE_COORDINATOR, its MASTER_ADDR:MASTER_PORT, or a member of an elastic"
+              + " job.")
   String address = "";
 
   @Option(
@@ -40,7 +43,7 @@ public final class StatusCommand implements Callable<Integer> {
 
   @Override
   public Integer call() throws InterruptedException {
-    HostPort coordinator = HostPort.parseComplete("the address", address);
+    List<HostPort> coordinator = WorkerSettings.parseCoordinators("the address", address);
     Duration limit =
         FlagChecks.parseDuration("--timeout", timeout, Duration.ofMillis(1), Duration.ofHours(1));
     TrustConfig trust = WorkerSettings.readForService(System.getenv(), Map.of()).trust();

@@ -65,6 +65,7 @@ public record StatusReport(CoordinatorMessage.Status status) {
             .put("min_members", status.minMembers())
             .put("round", round());
     return putTraining(job, training())
+        .put("voters", status.voters())
         .put("workers", status.workerStatus().stream().map(StatusReport::asJson).toList())
         .put(
             "paths",
@@ -90,6 +91,17 @@ public record StatusReport(CoordinatorMessage.Status status) {
     List<String> lines = new ArrayList<>(List.of("job \"" + status.job() + "\": " + summary()));
     if (!status.workerStatus().isEmpty()) {
       lines.addAll(table());
+    }
+    if (!status.voters().isEmpty()) {
+      lines.add(
+          String.format(
+              Locale.ROOT,
+              "Rank %d is the coordinator, and ranks %s vote",
+              status.voters().get(0),
+              status.voters().stream()
+                  .sorted()
+                  .map(Object::toString)
+                  .collect(Collectors.joining(", "))));
     }
     lines.addAll(paths());
     // These strings came from the network, so replace control characters before a terminal sees

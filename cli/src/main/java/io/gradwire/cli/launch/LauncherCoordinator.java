@@ -13,10 +13,12 @@ import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.settings.WorkerSettings;
 import java.io.UncheckedIOException;
 import java.time.Duration;
+import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -43,10 +45,15 @@ final class LauncherCoordinator implements ViewStore, AutoCloseable {
             : null;
   }
 
-  HostPort address() {
+  /** The value of the workers' {@code GRADWIRE_COORDINATOR}. */
+  String describeAddresses() {
+    return addresses().stream().map(HostPort::toString).collect(Collectors.joining(","));
+  }
+
+  private List<HostPort> addresses() {
     return hosted == null
-        ? settings.coordinator()
-        : new HostPort(LocalPorts.LOOPBACK, hosted.port());
+        ? settings.coordinators()
+        : List.of(new HostPort(LocalPorts.LOOPBACK, hosted.port()));
   }
 
   @Override
@@ -106,7 +113,7 @@ final class LauncherCoordinator implements ViewStore, AutoCloseable {
     try {
       return Optional.of(
           hosted == null
-              ? StatusQuery.fetch(address(), settings.transport().trust(), QUERY_TIMEOUT)
+              ? StatusQuery.fetch(addresses(), settings.transport().trust(), QUERY_TIMEOUT)
               : hosted.status());
     } catch (UncheckedIOException down) {
       return Optional.empty();

@@ -73,7 +73,7 @@ public record LocalJobLauncher(
       serverProcesses.supervise(processes::close);
       Map<String, String> addresses =
           Map.of(
-              SettingKey.COORDINATOR.key(), coordinator.address().toString(),
+              SettingKey.COORDINATOR.key(), coordinator.describeAddresses(),
               SettingKey.MASTER_PORT.key(), Integer.toString(masterPort()));
       IntFunction<Process> starter =
           rank -> {

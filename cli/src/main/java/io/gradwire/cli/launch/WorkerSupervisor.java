@@ -98,7 +98,8 @@ final class WorkerSupervisor {
   int run() throws InterruptedException {
     boolean survivesFailures = isElastic() || maxRestarts > 0;
     if (survivesFailures) {
-      processes.report("the coordinator is at " + coordinator.address() + ", for gradwire status");
+      processes.report(
+          "the coordinator is at " + coordinator.describeAddresses() + ", for gradwire status");
     }
     ranks.forEach(this::start);
     if (survivesFailures) {

@@ -35,7 +35,13 @@ class StatusReportTest {
             .toList();
     return new StatusReport(
         new CoordinatorMessage.Status(
-            "job", sites.length, 1, 1, CoordinatorMessage.LeaderReport.NONE, workerStatus));
+            "job",
+            sites.length,
+            1,
+            1,
+            CoordinatorMessage.LeaderReport.NONE,
+            workerStatus,
+            List.of()));
   }
 
   private static CoordinatorMessage.WorkerStatus worker(
@@ -70,7 +76,8 @@ class StatusReportTest {
                         2,
                         CoordinatorMessage.WorkerState.SILENT,
                         new TrainingProgress(900, 2, 700)),
-                    worker(3, CoordinatorMessage.WorkerState.JOINING, TrainingProgress.NONE))));
+                    worker(3, CoordinatorMessage.WorkerState.JOINING, TrainingProgress.NONE)),
+                List.of()));
 
     assertThat(report.asText())
         .contains("step 1,200, epoch 3, 1,500 samples/s")

@@ -101,7 +101,7 @@ public final class GroupCommunicator extends GroupCollectives implements Communi
       GroupMember member = new GroupMember(settings, environment, subgroupTree);
       return new GroupCommunicator(member, kernels, transportFactory, parent);
     } catch (RuntimeException | Error e) {
-      environment.close(NettyEnvironment.FAILURE_LINGER, false, false);
+      environment.close(NettyEnvironment.FAILURE_LINGER, false);
       kernels.close();
       throw e;
     }

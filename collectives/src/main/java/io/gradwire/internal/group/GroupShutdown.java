@@ -57,12 +57,20 @@ final class GroupShutdown {
     if (!intact) {
       return false;
     }
+    long startNs = System.nanoTime();
     LeaveProtocol.Outcome outcome;
     try {
       outcome = runLeaveProtocol(true, limit);
     } catch (GradwireException e) {
       LOG.warn("Rank {} left, but {}", member.rank, e.getMessage());
       return false;
+    } finally {
+      // The process may exit as soon as this returns.
+      Duration left = limit.minusNanos(System.nanoTime() - startNs);
+      if (!member.environment.handOverCoordination(left)) {
+        LOG.warn(
+            "Rank {} has left, but no member has taken over its part in coordinating", member.rank);
+      }
     }
     if (outcome == LeaveProtocol.Outcome.HANDED_OVER) {
       LOG.info("Rank {} has left the group, and handed its residuals to a member", member.rank);
@@ -119,7 +127,6 @@ final class GroupShutdown {
             boolean clean = runner.failure() == null && !left;
             member.environment.close(
                 clean ? settings.transport().peerTimeout() : NettyEnvironment.FAILURE_LINGER,
-                settings.isElastic(),
                 clean);
             member.subgroupTree.releaseName(clean ? member.environment.incarnation() : 0);
             runner.awaitBackgroundThread();

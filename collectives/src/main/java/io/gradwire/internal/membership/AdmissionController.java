@@ -34,7 +34,7 @@ final class AdmissionController {
   private final CoordinatorGroupState state;
   private final ViewSequencer viewSequencer;
 
-  /** Whether the coordinator runs in rank 0, and serves one group with that worker's config. */
+  /** Whether the coordinator runs in a worker, and serves one group with rank 0's config. */
   private final boolean embedded;
 
   /** Whether a rank is worth waiting for. */
@@ -44,6 +44,9 @@ final class AdmissionController {
   private boolean formsGroups = true;
   private long formAtNs = CoordinatorGroupState.NEVER;
   private @Nullable String failure;
+
+  /** Why a group that leaves enough ranks for another may not form, or empty. */
+  private String rivalGroup = "";
 
   AdmissionController(
       CoordinatorGroupState state,
@@ -223,10 +226,22 @@ final class AdmissionController {
         }
         return;
       }
+      if (!rivalGroup.isEmpty()
+          && groupConfig.size() - founders.size() >= groupConfig.minMembers()) {
+        if (!state.lastRejection.equals(rivalGroup)) {
+          recordRejection(rivalGroup);
+        }
+        return;
+      }
       formsGroups = !embedded;
       viewSequencer.issueView(
           1, founders.stream().sorted(Comparator.comparingInt(MemberRecord::rank)).toList());
     }
+  }
+
+  /** See {@link Coordinator#setRivalGroup}. */
+  void setRivalGroup(String reason) {
+    rivalGroup = reason;
   }
 
   /** From now on, workers that come after the running group are told that the job has ended. */

@@ -7,6 +7,7 @@ import io.gradwire.transport.internal.trust.PeerRole;
 import io.gradwire.transport.internal.trust.TrustConfig;
 import java.util.Comparator;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.stream.Collectors;
@@ -14,14 +15,14 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * Admits workers and issues the views of the world and, independently, of each sub-group. It is a
- * state machine with no I/O, threads or clock, which {@link CoordinatorServer} and the simulation
- * run.
+ * state machine with no I/O, threads or clock, which {@link CoordinatorServer}, an elected node and
+ * the simulation run.
  *
  * <p>It evicts a member only when another member reports it, or when a new worker claims its rank.
  * Losing its own connection to a member is not enough: if the coordinator is the one cut off,
  * training continues without it.
  */
-public final class Coordinator {
+public final class Coordinator implements CoordinatorService {
   /** How often {@link #tick} must be called. */
   public static final long TICK_NS = 25_000_000;
 
@@ -33,6 +34,11 @@ public final class Coordinator {
 
     /** Sends a final reply, and closes the connection gracefully. */
     void reject(Decision decision, String reason);
+
+    /** Sends the worker to another node, and closes the connection gracefully. */
+    default void redirect(CoordinatorMessage.Redirect redirect) {
+      abort();
+    }
 
     /** Aborts the connection, so that a worker that still uses it dials again. */
     void abort();
@@ -57,9 +63,26 @@ public final class Coordinator {
             world, store, worker -> trust.allows(worker.key(), PeerRole.WORKER));
   }
 
-  /** Creates a coordinator that runs in rank 0. It writes to its store, but never reads it. */
+  /** Creates a coordinator that runs in rank 0 of a job that is not elastic, and ends with it. */
   public static Coordinator embedded(AgreedGroupSettings groupConfig, ViewStore store) {
     return new Coordinator(store, groupConfig);
+  }
+
+  /**
+   * Creates a coordinator that runs in an elected worker, and serves one job. It resumes the job in
+   * its store, or else forms it.
+   */
+  public static Coordinator elected(AgreedGroupSettings groupConfig, ViewStore store, long node) {
+    Coordinator coordinator = new Coordinator(store, groupConfig);
+    coordinator.world.state.hostNode = node;
+    store
+        .read()
+        .ifPresent(
+            entry -> {
+              coordinator.subgroups.resume(entry);
+              coordinator.stopFormingGroups();
+            });
+    return coordinator;
   }
 
   /**
@@ -78,11 +101,11 @@ public final class Coordinator {
   }
 
   /** From now on, only workers with these keys keep or get ranks. */
-  void setTrust(TrustConfig keys) {
+  public void setTrust(TrustConfig keys) {
     trust = keys;
   }
 
-  /** Handles a worker's request to join. */
+  @Override
   public void onJoin(Client client, Join join) {
     if (join.groupConfig().isSubgroup()) {
       GroupCoordinator group = subgroups.onJoin(client, join);
@@ -95,11 +118,12 @@ public final class Coordinator {
     }
   }
 
-  /** Records that a worker was rejected. It may be the one that the world is waiting for. */
+  @Override
   public void recordRejection(String reason) {
     world.admission.recordRejection(reason);
   }
 
+  @Override
   public void onMessage(Client client, CoordinatorMessage message) {
     GroupCoordinator groupCoordinator = groupByClient.get(client);
     if (groupCoordinator != null) {
@@ -107,7 +131,8 @@ public final class Coordinator {
     }
   }
 
-  /** Handles the end of a worker's connection. That frees its rank unless it is in the view. */
+  /** That frees the worker's rank unless it is in the view. */
+  @Override
   public void onDisconnect(Client client) {
     GroupCoordinator groupCoordinator = groupByClient.remove(client);
     if (groupCoordinator != null) {
@@ -131,6 +156,24 @@ public final class Coordinator {
   /** From now on, workers that come after the running world are told that the job has ended. */
   public void stopFormingGroups() {
     world.admission.stopFormingGroups();
+  }
+
+  /**
+   * Says why an earlier group of this job may still be training out of reach, or takes an empty
+   * string. While it may, a new group forms only if it leaves too few ranks for that one.
+   */
+  public void setRivalGroup(String reason) {
+    world.admission.setRivalGroup(reason);
+  }
+
+  /** The connected members that can be elected, the oldest first. */
+  public List<NodeContact> electableMembers() {
+    return world.state.records(MemberRecord.Role.MEMBER).stream()
+        .filter(record -> record.client != null && record.node != NodeContact.NO_NODE)
+        .map(
+            record ->
+                new NodeContact(record.node, record.memberInfo.address(), record.memberInfo.key()))
+        .toList();
   }
 
   public boolean hasEvicted(int rank) {
@@ -159,12 +202,28 @@ public final class Coordinator {
     return subgroups.paths();
   }
 
+  /** The number of the world's view, or 0 while no group runs. */
+  public int viewNumber() {
+    MembershipView view = world.state.currentView;
+    return view == null ? 0 : view.number();
+  }
+
   public Status status(String job) {
-    return world.state.status(job);
+    return status(job, List.of());
+  }
+
+  /** The status of a coordinator that these nodes have elected. */
+  public Status status(String job, List<NodeContact> voters) {
+    return world.state.status(job, voters);
+  }
+
+  @Override
+  public CoordinatorMessage answerStatusRequest(String job) {
+    return status(job);
   }
 
   /** Lists the members of the running world, for the log. */
-  String describeMembers() {
+  public String describeMembers() {
     return world.state.records(MemberRecord.Role.MEMBER).stream()
         .sorted(Comparator.comparingInt(MemberRecord::rank))
         .map(record -> record.memberInfo.toString())

@@ -1,10 +1,10 @@
 package io.gradwire.internal.membership;
 
 import io.gradwire.internal.membership.CoordinatorMessage.Decision;
+import io.gradwire.internal.membership.CoordinatorMessage.DeferredJoin;
 import io.gradwire.internal.membership.CoordinatorMessage.Join;
 import io.gradwire.internal.membership.CoordinatorMessage.Reply;
 import io.gradwire.internal.membership.CoordinatorMessage.StatusRequest;
-import io.gradwire.internal.membership.CoordinatorMessage.SubgroupHello;
 import io.gradwire.internal.probe.ProbeResponder;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.wire.MalformedMessageException;
@@ -12,13 +12,9 @@ import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.InboundMessage;
 import io.gradwire.transport.internal.Transport;
-import io.gradwire.transport.internal.trust.PeerRole;
 import io.netty.buffer.Unpooled;
-import java.util.Arrays;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
 /**
  * Accepts workers' connections and passes their messages to a {@link Coordinator}. One thread uses
@@ -28,19 +24,11 @@ import org.slf4j.LoggerFactory;
  * @param probes answers {@code gradwire doctor}, or is null in a simulation
  */
 public record CoordinatorAcceptor(
-    Coordinator coordinator, String job, Consumer<Runnable> guard, @Nullable ProbeResponder probes)
+    CoordinatorService coordinator,
+    String job,
+    Consumer<Runnable> guard,
+    @Nullable ProbeResponder probes)
     implements Transport.Acceptor {
-  private static final Logger LOG = LoggerFactory.getLogger(CoordinatorAcceptor.class);
-
-  @Override
-  public PeerRole role() {
-    return PeerRole.COORDINATOR;
-  }
-
-  @Override
-  public boolean allowsWithoutJob(byte[] hello) {
-    return Arrays.equals(hello, new StatusRequest().encode()) || ProbeResponder.isProbe(hello);
-  }
 
   @Override
   public Connection.Listener accepted(Connection connection, byte[] hello) {
@@ -51,30 +39,15 @@ public record CoordinatorAcceptor(
     WorkerConnection workerConnection = new WorkerConnection(connection);
     if (first instanceof Join join) {
       workerConnection.onJoin(join);
-    } else if (first instanceof SubgroupHello) {
+    } else if (first instanceof DeferredJoin) {
       workerConnection.awaitsJoin = true;
     } else if (first instanceof StatusRequest) {
-      guard.accept(() -> workerConnection.send(coordinator.status(job)));
+      guard.accept(() -> workerConnection.send(coordinator.answerStatusRequest(job)));
       connection.close();
     } else {
       throw new MalformedMessageException("did not ask to join");
     }
     return workerConnection;
-  }
-
-  @Override
-  public void refused(String reason) {
-    LOG.warn("Turned away {}", reason);
-    guard.accept(() -> coordinator.recordRejection(reason));
-  }
-
-  /**
-   * Only logs: an unauthenticated peer must not be able to shorten the wait of a group that is
-   * forming.
-   */
-  @Override
-  public void unauthorized(String reason) {
-    LOG.warn("Turned away {}", reason);
   }
 
   private final class WorkerConnection implements Coordinator.Client, Connection.Listener {
@@ -113,6 +86,12 @@ public record CoordinatorAcceptor(
     @Override
     public void reject(Decision decision, String reason) {
       send(new Reply(decision, reason));
+      connection.close();
+    }
+
+    @Override
+    public void redirect(CoordinatorMessage.Redirect redirect) {
+      send(redirect);
       connection.close();
     }
 

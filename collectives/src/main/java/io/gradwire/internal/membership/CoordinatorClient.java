@@ -3,24 +3,22 @@ package io.gradwire.internal.membership;
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
+import io.gradwire.internal.membership.CoordinatorMessage.DeferredJoin;
 import io.gradwire.internal.membership.CoordinatorMessage.Join;
 import io.gradwire.internal.membership.CoordinatorMessage.Leave;
 import io.gradwire.internal.membership.CoordinatorMessage.LinkReport;
 import io.gradwire.internal.membership.CoordinatorMessage.Progress;
 import io.gradwire.internal.membership.CoordinatorMessage.ReadyToJoin;
 import io.gradwire.internal.membership.CoordinatorMessage.Reply;
-import io.gradwire.internal.membership.CoordinatorMessage.SubgroupHello;
 import io.gradwire.internal.membership.CoordinatorMessage.ViewUpdate;
 import io.gradwire.internal.membership.CoordinatorMessage.Waiting;
 import io.gradwire.internal.membership.CoordinatorMessage.WaitingList;
-import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.ProtocolEnvironment;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.InboundMessage;
 import io.gradwire.transport.internal.Reconnector;
-import io.gradwire.transport.internal.trust.ExpectedPeer;
 import io.netty.buffer.Unpooled;
 import java.util.List;
 import java.util.function.Supplier;
@@ -29,7 +27,8 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * One incarnation's client of the {@link Coordinator}. It is a state machine that never blocks. It
- * redials when the connection breaks, and then repeats its requests.
+ * redials when the connection breaks or another coordinator is elected, and then repeats its
+ * requests.
  */
 public final class CoordinatorClient {
   private static final long SECOND_NS = 1_000_000_000;
@@ -62,6 +61,9 @@ public final class CoordinatorClient {
   private final long predecessor;
   private final Listener listener;
   private final Reconnector reconnector;
+  private final CoordinatorDirectory directory;
+  private final CoordinatorSearch search;
+  private final CoordinatorOutage outage;
   private CoordinatorConnection current = new CoordinatorConnection();
   private @Nullable MembershipView membershipView;
   private @Nullable LinkReport linkReport;
@@ -72,17 +74,22 @@ public final class CoordinatorClient {
   private @Nullable GradwireException failure;
   private Supplier<Progress> progressSource = () -> Progress.NONE;
   private boolean reconnecting;
-  private boolean down;
+
   private boolean closed;
-  private long lastSeenNs;
+  private long dialledNs;
   private long nextHeartbeatNs;
   private long rankTakenDeadlineNs = Long.MAX_VALUE;
   private String status;
+
+  /** Whether the status is a node's explanation of why there is no coordinator. */
+  private boolean explained;
+
   private String lastRejection = "";
 
   private CoordinatorClient(
       ProtocolConfig config,
       ProtocolEnvironment environment,
+      CoordinatorDirectory directory,
       MemberInfo self,
       boolean mayFormGroup,
       long predecessor,
@@ -93,21 +100,23 @@ public final class CoordinatorClient {
     this.self = self;
     this.mayFormGroup = mayFormGroup;
     this.listener = listener;
-    status = config.coordinatorName() + " did not answer";
-    lastSeenNs = environment.nowNs();
+    this.directory = directory;
+    search = new CoordinatorSearch(directory, environment);
+    outage = new CoordinatorOutage(config, environment.nowNs());
+    status = config.coordinatorName(search.address()) + " did not answer";
     reconnector = environment.newReconnector(this::dial);
-  }
-
-  public static Factory factory(ProtocolConfig config, ProtocolEnvironment environment) {
-    return factory(config, environment, 0);
   }
 
   /** See {@link Join#predecessor}. */
   public static Factory factory(
-      ProtocolConfig config, ProtocolEnvironment environment, long predecessor) {
+      ProtocolConfig config,
+      ProtocolEnvironment environment,
+      CoordinatorDirectory directory,
+      long predecessor) {
     return (self, mayFormGroup, listener) -> {
       CoordinatorClient client =
-          new CoordinatorClient(config, environment, self, mayFormGroup, predecessor, listener);
+          new CoordinatorClient(
+              config, environment, directory, self, mayFormGroup, predecessor, listener);
       client.reconnector.dial(client.current);
       return client;
     };
@@ -118,7 +127,14 @@ public final class CoordinatorClient {
       ProtocolConfig config, ProtocolEnvironment environment) {
     return (self, mayFormGroup, listener) -> {
       CoordinatorClient client =
-          new CoordinatorClient(config, environment, self, mayFormGroup, 0, listener);
+          new CoordinatorClient(
+              config,
+              environment,
+              CoordinatorDirectory.withoutNode(config.coordinators()),
+              self,
+              mayFormGroup,
+              0,
+              listener);
       client.closed = true;
       client.current.admitted = true;
       return client;
@@ -126,12 +142,21 @@ public final class CoordinatorClient {
   }
 
   private void dial(Connection.Listener attempt) {
-    CoordinatorMessage hello =
-        config.groupConfig().isSubgroup() ? new SubgroupHello() : joinMessage();
-    environment.dial(config.coordinator(), ExpectedPeer.COORDINATOR, hello.encode(), attempt);
+    search.advance();
+    dialledNs = environment.nowNs();
+    search.dial((defersJoin() ? new DeferredJoin() : joinMessage()).encode(), attempt);
+  }
+
+  private boolean defersJoin() {
+    return config.groupConfig().isSubgroup() || search.needsPlainHello();
+  }
+
+  private String coordinatorName() {
+    return config.coordinatorName(search.address());
   }
 
   private Join joinMessage() {
+    ElectionResult latest = directory.latest();
     return new Join(
         config.groupConfig(),
         self,
@@ -142,7 +167,9 @@ public final class CoordinatorClient {
         mayFormGroup,
         config.peerTimeoutNs(),
         config.joinTimeoutNs(),
-        predecessor);
+        predecessor,
+        new CoordinatorMessage.ElectionKnowledge(
+            directory.ownNode(), latest.journal(), directory.isBound(), latest.term()));
   }
 
   /**
@@ -161,16 +188,34 @@ public final class CoordinatorClient {
       listener.onView(membershipView, WaitingList.EMPTY);
     }
     long nowNs = environment.nowNs();
-    if (!closed && reconnector.isDue()) {
-      reconnector.dial(current);
+    if (!closed) {
+      redialIfDue(nowNs);
     }
-    if (isReachable() || current.waiting) {
-      lastSeenNs = nowNs;
-    }
-    down |= nowNs - lastSeenNs >= config.peerTimeoutNs();
+    outage.tick(
+        nowNs,
+        isReachable() || current.waiting,
+        search.hasAlternatives() && membershipView != null ? status : null);
     if (nowNs >= nextHeartbeatNs) {
       nextHeartbeatNs = nowNs + Math.min(SECOND_NS, config.peerTimeoutNs() / 4);
       send(progress.get());
+    }
+  }
+
+  private void redialIfDue(long nowNs) {
+    boolean hangs =
+        search.hasAlternatives()
+            && !reconnector.isDue()
+            && reconnector.connection() == null
+            && nowNs - dialledNs >= config.peerTimeoutNs() / 3;
+    if (hangs || search.isOutdated()) {
+      // The request to join may have arrived.
+      reconnecting = true;
+      reconnector.abort();
+      reconnector.resetBackoff();
+      current = new CoordinatorConnection();
+      reconnector.dial(current);
+    } else if (reconnector.isDue()) {
+      reconnector.dial(current);
     }
   }
 
@@ -207,10 +252,16 @@ public final class CoordinatorClient {
   }
 
   /**
-   * Whether the coordinator has died or been silent for the peer timeout, and has not come back.
+   * Whether the coordinator has died or been silent for the peer timeout, and has not come back. An
+   * election does not count.
    */
   public boolean isDown() {
-    return down;
+    return outage.isDown() || isGone();
+  }
+
+  /** Whether the coordinator is down, and no other process can take its place. */
+  public boolean isGone() {
+    return config.embedded() ? outage.isDown() : search.areAllVotersGone();
   }
 
   /** Describes what the worker is waiting for, as a clause for an error message. */
@@ -235,7 +286,7 @@ public final class CoordinatorClient {
   private void handleMessage(CoordinatorMessage message, CoordinatorConnection from) {
     if (message instanceof Waiting waiting) {
       from.waiting = true;
-      down = false;
+      outage.onAnswer();
       lastRejection = waiting.lastRejection();
       status =
           waiting.absent().stream().map(rank -> "rank " + rank).collect(Collectors.joining(", "))
@@ -248,10 +299,12 @@ public final class CoordinatorClient {
       }
       from.waiting = false;
       from.admitted = true;
-      down = false;
+      outage.onAnswer();
       reconnector.resetBackoff();
+      search.onAdmitted();
+      explained = false;
       lastRejection = "";
-      status = config.coordinatorName() + " has issued no new view";
+      status = coordinatorName() + " has issued no new view";
       membershipView =
           new MembershipView(
               view.membershipView().number(),
@@ -259,6 +312,14 @@ public final class CoordinatorClient {
       notifyListener(view.waitingList());
     } else if (message instanceof WaitingList waitingList) {
       notifyListener(waitingList);
+    } else if (message instanceof CoordinatorMessage.Elected elected) {
+      search.onElected(elected.result());
+    } else if (message instanceof CoordinatorMessage.Redirect redirect) {
+      search.onRedirect(redirect);
+      explained = !redirect.reason().isEmpty();
+      status = explained ? redirect.reason() : status;
+      reconnector.abort();
+      current = new CoordinatorConnection();
     } else if (message instanceof Reply reply) {
       from.gotReply = true;
       handleReply(reply);
@@ -291,15 +352,15 @@ public final class CoordinatorClient {
           failure =
               new GroupLostException(
                   "cannot join: "
-                      + config.coordinatorName()
+                      + coordinatorName()
                       + " "
                       + reason
                       + (config.groupConfig().isSubgroup()
                           ? "; see the other ranks' logs for the cause"
                           : "; start all ranks again to run another"));
-      case REVOKED -> failure = revokedError(config.coordinatorName() + " " + reason);
+      case REVOKED -> failure = revokedError(coordinatorName() + " " + reason);
       case EVICTED -> listener.onEvicted(reason);
-      case BUSY -> retryJoin(config.coordinatorName() + " " + reason);
+      case BUSY -> retryJoin(coordinatorName() + " " + reason);
       case TAKEN -> {
         // If the rank's holder has died silently, it is evicted within the peer timeout.
         rankTakenDeadlineNs =
@@ -311,9 +372,7 @@ public final class CoordinatorClient {
         retryJoin(reason);
       }
       case SEND_VIEW -> {
-        status =
-            config.coordinatorName()
-                + " has lost its view file, and waits to hear from every member";
+        status = coordinatorName() + " has lost its view file, and waits to hear from every member";
         send(membershipView == null ? null : new ViewUpdate(membershipView, WaitingList.EMPTY));
       }
     }
@@ -331,18 +390,9 @@ public final class CoordinatorClient {
     current = new CoordinatorConnection();
   }
 
-  /**
-   * Workers that the coordinator sees on loopback run on its machine, so they are dialled at its
-   * address.
-   */
   private List<MemberInfo> withDialableAddresses(List<MemberInfo> workers) {
-    HostPort coordinator = config.coordinator();
     return workers.stream()
-        .map(
-            worker ->
-                worker.address().isLoopback() && !coordinator.isLoopback()
-                    ? worker.withAddress(new HostPort(coordinator.host(), worker.address().port()))
-                    : worker)
+        .map(worker -> worker.withAddress(directory.dialable(worker.address())))
         .toList();
   }
 
@@ -360,7 +410,7 @@ public final class CoordinatorClient {
     @Override
     public void opened(Connection opened) {
       nextHeartbeatNs = 0;
-      send(config.groupConfig().isSubgroup() ? joinMessage() : null);
+      send(defersJoin() ? joinMessage() : null);
       send(linkReport);
     }
 
@@ -369,7 +419,7 @@ public final class CoordinatorClient {
       try (message) {
         handleMessage(CoordinatorMessage.decode(message.bytes()), this);
       } catch (MalformedMessageException e) {
-        failure = new GroupLostException(config.coordinatorName() + " " + e.messageWithRemedy());
+        failure = new GroupLostException(coordinatorName() + " " + e.messageWithRemedy());
       }
     }
 
@@ -378,6 +428,7 @@ public final class CoordinatorClient {
     public void stalled(boolean silent) {
       if (silent) {
         reconnector.abort();
+        search.onSilent();
         closed(CloseReason.BROKEN, "has gone silent");
       }
     }
@@ -386,15 +437,16 @@ public final class CoordinatorClient {
     public void closed(CloseReason closeReason, String reason) {
       current = new CoordinatorConnection();
       reconnecting |= closeReason != CloseReason.REFUSED && closeReason != CloseReason.UNREACHABLE;
-      down |=
-          closeReason == CloseReason.REFUSED
-              || closeReason == CloseReason.SILENT
-              || closeReason == CloseReason.GOODBYE;
+      search.onClosed(closeReason);
+      if (!search.hasAlternatives()) {
+        outage.onClosed(closeReason);
+      }
       // After rank 0 has closed gracefully, whatever listens on its port belongs to another group.
       closed |= admitted && config.embedded() && closeReason == CloseReason.GOODBYE;
       String before = status;
-      status = config.coordinatorName() + " " + reason;
-      boolean coordinatorGone = config.embedded() && down && !gotReply;
+      // What a living voter has said explains more than a dead one's silence.
+      status = explained && !isGone() ? status : coordinatorName() + " " + reason;
+      boolean coordinatorGone = config.embedded() && isGone() && !gotReply;
       if ((closeReason == CloseReason.INCOMPATIBLE || closeReason == CloseReason.DENIED)
           && membershipView == null) {
         failure = new MismatchException("cannot join: " + status);

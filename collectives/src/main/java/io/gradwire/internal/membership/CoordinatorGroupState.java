@@ -59,6 +59,9 @@ final class CoordinatorGroupState {
   /** By rank, what each member last said of itself. */
   private final BitSet skippedExport = new BitSet();
 
+  /** The node that runs this coordinator, if it runs in a worker that was elected. */
+  long hostNode = NodeContact.NO_NODE;
+
   long nowNs;
 
   /** Since when a member is known to be dead while no other member is connected. */
@@ -105,6 +108,7 @@ final class CoordinatorGroupState {
     record.client = client;
     record.lastSeenNs = nowNs;
     record.timeoutNs = join.peerTimeoutNs();
+    record.node = join.election().node();
     recordByClient.put(client, record);
     stalledSinceNs = record.role == Role.MEMBER ? NEVER : stalledSinceNs;
     hasPendingUpdate = true;
@@ -136,6 +140,15 @@ final class CoordinatorGroupState {
     records.remove(record.memberInfo.incarnation());
     recordByClient.remove(record.client);
     record.reject(decision, reason);
+  }
+
+  /** The rank of the member that runs this coordinator, or -1. */
+  int hostRank() {
+    return records(Role.MEMBER).stream()
+        .filter(record -> record.node == hostNode && hostNode != NodeContact.NO_NODE)
+        .mapToInt(MemberRecord::rank)
+        .findFirst()
+        .orElse(-1);
   }
 
   boolean isInView(MemberRecord record) {
@@ -219,7 +232,7 @@ final class CoordinatorGroupState {
     skippedExport.clear();
   }
 
-  Status status(String job) {
+  Status status(String job, List<NodeContact> voters) {
     AgreedGroupSettings effective =
         groupConfig == null || records.isEmpty() ? new AgreedGroupSettings(0, 0) : groupConfig;
     return new Status(
@@ -235,6 +248,12 @@ final class CoordinatorGroupState {
         records.values().stream()
             .sorted(Comparator.comparingInt(MemberRecord::rank))
             .map(record -> record.toStatus(nowNs))
+            .toList(),
+        voters.stream()
+            .flatMap(
+                voter -> records.values().stream().filter(record -> record.node == voter.node()))
+            .map(MemberRecord::rank)
+            .distinct()
             .toList());
   }
 }

@@ -32,10 +32,12 @@ public sealed interface CoordinatorMessage {
               Leave.class,
               StatusRequest.class,
               Status.class,
-              SubgroupHello.class));
+              DeferredJoin.class,
+              Elected.class,
+              Redirect.class));
 
   /**
-   * A worker asks to join. This is the hello of its connection, or follows a {@link SubgroupHello}.
+   * A worker asks to join. This is the hello of its connection, or follows a {@link DeferredJoin}.
    *
    * @param reconnecting whether this incarnation may have asked before
    * @param view the newest view that it knows itself to be in, or 0
@@ -46,6 +48,7 @@ public sealed interface CoordinatorMessage {
    *     for others
    * @param predecessor the incarnation with which it closed the last sub-group of this name, which
    *     it must not rejoin; or 0
+   * @param election what the worker knows of elections
    */
   record Join(
       AgreedGroupSettings groupConfig,
@@ -55,7 +58,8 @@ public sealed interface CoordinatorMessage {
       boolean mayFormGroup,
       long peerTimeoutNs,
       long joinTimeoutNs,
-      long predecessor)
+      long predecessor,
+      ElectionKnowledge election)
       implements CoordinatorMessage, RecordCodec.Validated {
     @Override
     public void validate() {
@@ -65,7 +69,8 @@ public sealed interface CoordinatorMessage {
       }
     }
 
-    Join from(MemberInfo sender) {
+    /** This request, with what the coordinator knows of its sender. */
+    public Join from(MemberInfo sender) {
       return new Join(
           groupConfig,
           sender,
@@ -74,12 +79,36 @@ public sealed interface CoordinatorMessage {
           mayFormGroup,
           peerTimeoutNs,
           joinTimeoutNs,
-          predecessor);
+          predecessor,
+          election);
     }
   }
 
-  /** The hello of a sub-group's worker, whose {@link Join} may be too long for a hello. */
-  record SubgroupHello() implements CoordinatorMessage {}
+  /**
+   * A worker's part in elections.
+   *
+   * @param node the worker's own node, if it can be elected
+   * @param bound whether it accepts no coordinator of another journal
+   * @param term the latest election of that journal that it has heard of. An earlier coordinator
+   *     must not answer it.
+   */
+  record ElectionKnowledge(long node, long journal, boolean bound, int term) {
+    public static final ElectionKnowledge NONE =
+        new ElectionKnowledge(NodeContact.NO_NODE, 0, false, 0);
+  }
+
+  /** An elected coordinator sends this before any view, and whenever the voters change. */
+  record Elected(ElectionResult result) implements CoordinatorMessage {}
+
+  /** The final reply of a node that is not the coordinator. It has not acted on the request. */
+  record Redirect(long node, boolean votes, ElectionResult latest, String reason)
+      implements CoordinatorMessage {}
+
+  /**
+   * The hello of a worker whose {@link Join} follows as a message. A sub-group's may be too long
+   * for a hello, and a {@link ParallelDial} would deliver it twice.
+   */
+  record DeferredJoin() implements CoordinatorMessage {}
 
   /**
    * The group has not formed yet. {@code lastRejection} describes a worker that was rejected, if
@@ -217,6 +246,8 @@ public sealed interface CoordinatorMessage {
   /**
    * The state of the world. While no group runs, {@code view} is 0 and {@code leader} is that of
    * the last group.
+   *
+   * @param voters if the members elect the coordinator, the ranks that vote, the coordinator first
    */
   record Status(
       String job,
@@ -224,7 +255,8 @@ public sealed interface CoordinatorMessage {
       int minMembers,
       int view,
       LeaderReport leader,
-      List<WorkerStatus> workerStatus)
+      List<WorkerStatus> workerStatus,
+      List<Integer> voters)
       implements CoordinatorMessage {}
 
   /** One worker in a status. */

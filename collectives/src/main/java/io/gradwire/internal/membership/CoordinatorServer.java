@@ -54,7 +54,9 @@ public final class CoordinatorServer implements AutoCloseable {
             System::nanoTime);
     transport.schedulePeriodic(Duration.ofSeconds(1), probes::tick);
     Transport.Acceptor acceptor =
-        new CoordinatorAcceptor(coordinator, settings.job(), this::runGuarded, probes);
+        new CoordinatorPort(
+            new CoordinatorAcceptor(coordinator, settings.job(), this::runGuarded, probes),
+            reason -> runGuarded(() -> coordinator.recordRejection(reason)));
     port = transport.listen(address, acceptor).getPort();
     transport.schedulePeriodic(
         Duration.ofNanos(Coordinator.TICK_NS), () -> runGuarded(() -> tick(logsMembers)));

@@ -32,8 +32,8 @@ final class GroupCoordinator {
   /**
    * Starts with no running group.
    *
-   * @param embeddedConfig rank 0's config if the coordinator runs there and serves only that world;
-   *     otherwise null
+   * @param embeddedConfig the world's config if the coordinator runs in a worker and serves only
+   *     that world; otherwise null
    * @param persist stores a view, and returns once it is durable
    * @param expected whether a rank is worth waiting for, when the group could form without it
    * @param allowed whether a worker's key may hold its rank
@@ -47,7 +47,7 @@ final class GroupCoordinator {
     boolean embedded = embeddedConfig != null;
     state.groupConfig = embeddedConfig;
     state.hasHistory = embedded;
-    viewSequencer = new ViewSequencer(state, persist, embedded ? 0 : -1);
+    viewSequencer = new ViewSequencer(state, persist);
     admission = new AdmissionController(state, viewSequencer, embedded, expected, allowed);
   }
 

@@ -23,7 +23,7 @@ public record MemberInfo(int rank, long incarnation, HostPort address, String si
     this(rank, incarnation, address, site, "");
   }
 
-  MemberInfo withAddress(HostPort other) {
+  public MemberInfo withAddress(HostPort other) {
     return new MemberInfo(rank, incarnation, other, site, key);
   }
 

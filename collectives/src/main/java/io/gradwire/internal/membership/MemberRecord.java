@@ -36,6 +36,9 @@ final class MemberRecord {
   /** The worker's peer timeout, or 0 until it has connected. */
   long timeoutNs;
 
+  /** The worker's node, once it has connected, if it can be elected. */
+  long node = NodeContact.NO_NODE;
+
   Progress progress = Progress.NONE;
   @Nullable LinkReport linkReport;
 

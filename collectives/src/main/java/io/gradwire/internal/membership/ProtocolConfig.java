@@ -7,29 +7,53 @@ import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.UnitParser;
 import java.time.Duration;
+import java.util.List;
 import java.util.Locale;
 
 /**
  * The settings that a worker's protocol state machines need.
  *
- * @param embedded whether the coordinator runs in rank 0, and so cannot be restarted
+ * @param coordinators the configured addresses, of which there are several only for separate
+ *     coordinators
  * @param site see {@link MemberInfo#site}
  */
 public record ProtocolConfig(
     AgreedGroupSettings groupConfig,
-    HostPort coordinator,
-    boolean embedded,
+    List<HostPort> coordinators,
+    Placement placement,
     long peerTimeoutNs,
     long joinTimeoutNs,
     String site) {
+  /** Where the settings put the coordinator. */
+  public enum Placement {
+    /** In rank 0 of a job that is not elastic, which so cannot outlive it. */
+    RANK_ZERO,
+    /** In rank 0 at first, and later in whichever member is elected. */
+    MEMBERS,
+    /** At {@code GRADWIRE_COORDINATOR}, which may be a member too. */
+    NAMED
+  }
+
   public static ProtocolConfig of(WorkerSettings settings) {
     return new ProtocolConfig(
         new AgreedGroupSettings(settings.size(), settings.minMembers()),
-        settings.coordinator(),
-        settings.embeddedCoordinator(),
+        settings.coordinators(),
+        !settings.embeddedCoordinator()
+            ? Placement.NAMED
+            : settings.isElastic() ? Placement.MEMBERS : Placement.RANK_ZERO,
         settings.transport().peerTimeout().toNanos(),
         settings.joinTimeout().toNanos(),
         settings.site());
+  }
+
+  /** Whether the coordinator ends with rank 0. */
+  public boolean embedded() {
+    return placement == Placement.RANK_ZERO;
+  }
+
+  public ProtocolConfig withCoordinator(HostPort other) {
+    return new ProtocolConfig(
+        groupConfig, List.of(other), placement, peerTimeoutNs, joinTimeoutNs, site);
   }
 
   public boolean isElastic() {
@@ -38,24 +62,22 @@ public record ProtocolConfig(
 
   /** Returns the config for a sub-group, which uses the same coordinator. */
   public ProtocolConfig withGroupConfig(AgreedGroupSettings other) {
-    return new ProtocolConfig(other, coordinator, embedded, peerTimeoutNs, joinTimeoutNs, site);
+    return new ProtocolConfig(other, coordinators, placement, peerTimeoutNs, joinTimeoutNs, site);
   }
 
   public ProtocolConfig withSite(String otherSite) {
     return new ProtocolConfig(
-        groupConfig, coordinator, embedded, peerTimeoutNs, joinTimeoutNs, otherSite);
+        groupConfig, coordinators, placement, peerTimeoutNs, joinTimeoutNs, otherSite);
   }
 
-  /** Returns how errors refer to the worker that runs an embedded coordinator. */
-  public String coordinatorHostName() {
-    return groupConfig.isSubgroup() ? "the world's rank 0" : "rank 0";
-  }
-
-  /** Returns how errors refer to the coordinator. */
-  public String coordinatorName() {
-    return embedded
-        ? coordinatorHostName() + " (the coordinator, " + coordinator + ")"
-        : "the coordinator (" + coordinator + ")";
+  /** Returns how errors refer to the coordinator at an address. */
+  String coordinatorName(HostPort address) {
+    return embedded()
+        ? (groupConfig.isSubgroup() ? "the world's rank 0" : "rank 0")
+            + " (the coordinator, "
+            + address
+            + ")"
+        : "the coordinator (" + address + ")";
   }
 
   public String formatJoinTimeout() {
@@ -85,6 +107,6 @@ public record ProtocolConfig(
             cause,
             isElastic() ? "at least" : "all",
             groupConfig.minMembers(),
-            embedded ? "MASTER_ADDR and MASTER_PORT" : "GRADWIRE_COORDINATOR"));
+            placement == Placement.NAMED ? "GRADWIRE_COORDINATOR" : "MASTER_ADDR and MASTER_PORT"));
   }
 }

@@ -2,6 +2,7 @@ package io.gradwire.internal.membership;
 
 import static java.util.Objects.requireNonNull;
 
+import io.gradwire.internal.membership.CoordinatorMessage.Redirect;
 import io.gradwire.internal.membership.CoordinatorMessage.Status;
 import io.gradwire.internal.membership.CoordinatorMessage.StatusRequest;
 import io.gradwire.internal.settings.HostPort;
@@ -20,6 +21,7 @@ import io.gradwire.transport.internal.trust.TrustConfig;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.time.Duration;
+import java.util.List;
 import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
@@ -34,7 +36,7 @@ public final class StatusQuery implements Connection.Listener {
   private static final String CHECK_THE_ADDRESS =
       "give the job's GRADWIRE_COORDINATOR, or its MASTER_ADDR:MASTER_PORT, while it runs";
 
-  private final CompletableFuture<Status> reply = new CompletableFuture<>();
+  private final CompletableFuture<CoordinatorMessage> reply = new CompletableFuture<>();
 
   private boolean opened;
 
@@ -44,11 +46,48 @@ public final class StatusQuery implements Connection.Listener {
   private StatusQuery() {}
 
   /**
-   * Connects, and waits for the status.
+   * Asks these addresses in turn, and follows a node that is not the coordinator to the one that
+   * is.
    *
-   * @throws UncheckedIOException if no coordinator has replied by the timeout
+   * @param timeout for each address
+   * @throws UncheckedIOException if no coordinator has replied
    */
-  public static Status fetch(HostPort coordinator, TrustConfig trust, Duration timeout)
+  public static Status fetch(List<HostPort> addresses, TrustConfig trust, Duration timeout)
+      throws InterruptedException {
+    for (int i = 0; ; i++) {
+      try {
+        return fetch(addresses.get(i), trust, timeout);
+      } catch (UncheckedIOException e) {
+        if (i == addresses.size() - 1) {
+          throw e;
+        }
+      }
+    }
+  }
+
+  /** Like {@link #fetch(List, TrustConfig, Duration)}, for one address. */
+  public static Status fetch(HostPort address, TrustConfig trust, Duration timeout)
+      throws InterruptedException {
+    CoordinatorMessage answer = ask(address, trust, timeout);
+    if (answer instanceof Redirect redirect
+        && redirect.reason().isEmpty()
+        && redirect.latest().exists()) {
+      CoordinatorDirectory directory = CoordinatorDirectory.withoutNode(List.of(address));
+      directory.update(redirect.latest());
+      answer = ask(directory.dialable(redirect.latest().voters().get(0).address()), trust, timeout);
+    }
+    if (answer instanceof Redirect redirect) {
+      throw new UncheckedIOException(
+          "cannot get a status: "
+              + (redirect.reason().isEmpty()
+                  ? "the coordinator has just moved; ask again"
+                  : redirect.reason()),
+          new IOException(redirect.reason()));
+    }
+    return (Status) answer;
+  }
+
+  private static CoordinatorMessage ask(HostPort coordinator, TrustConfig trust, Duration timeout)
       throws InterruptedException {
     StatusQuery query = new StatusQuery();
     // The transport's own deadlines are longer, so that every timeout gets the same message.
@@ -84,10 +123,11 @@ public final class StatusQuery implements Connection.Listener {
   @Override
   public void received(InboundMessage message) {
     try (message) {
-      if (!(CoordinatorMessage.decode(message.bytes()) instanceof Status status)) {
+      CoordinatorMessage answer = CoordinatorMessage.decode(message.bytes());
+      if (!(answer instanceof Status || answer instanceof Redirect)) {
         throw new MalformedMessageException("sent something other than a status");
       }
-      reply.complete(status);
+      reply.complete(answer);
     } catch (MalformedMessageException e) {
       reply.completeExceptionally(e);
     }

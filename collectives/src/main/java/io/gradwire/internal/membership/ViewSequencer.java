@@ -24,9 +24,6 @@ final class ViewSequencer {
   private final CoordinatorGroupState state;
   private final Consumer<ViewStore.Entry> persist;
 
-  /** The rank that runs the coordinator, or -1. */
-  private final int coordinatorRank;
-
   /** The ranks that were evicted while silent, and have not been members since. */
   private final Set<Integer> evictedWhileSilent = new HashSet<>();
 
@@ -38,11 +35,9 @@ final class ViewSequencer {
 
   private long changeAtNs = CoordinatorGroupState.NEVER;
 
-  ViewSequencer(
-      CoordinatorGroupState state, Consumer<ViewStore.Entry> persist, int coordinatorRank) {
+  ViewSequencer(CoordinatorGroupState state, Consumer<ViewStore.Entry> persist) {
     this.state = state;
     this.persist = persist;
-    this.coordinatorRank = coordinatorRank;
   }
 
   /** Continues from a view that was issued before this coordinator started. */
@@ -94,7 +89,7 @@ final class ViewSequencer {
       }
     }
     Set<Integer> evicted =
-        EvictionPolicy.choose(staying, old.number(), coordinatorRank, state.nowNs);
+        EvictionPolicy.choose(staying, old.number(), state.hostRank(), state.nowNs);
     staying.removeIf(record -> evicted.contains(record.rank()));
     if (EvictionPolicy.awaitsEvidence(staying, old.number())) {
       scheduleViewChange();

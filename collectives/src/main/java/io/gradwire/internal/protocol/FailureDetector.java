@@ -176,7 +176,7 @@ final class FailureDetector {
       return null;
     }
     stuckSinceNs = stuckSinceNs < 0 ? environment.nowNs() : stuckSinceNs;
-    boolean coordinatorGone = config.embedded() && membership.isDown();
+    boolean coordinatorGone = membership.isGone();
     if (!coordinatorGone && environment.nowNs() - stuckSinceNs < config.joinTimeoutNs()) {
       return null;
     }
@@ -186,9 +186,9 @@ final class FailureDetector {
             : requireNonNull(lost.iterator().next().lossReason());
     if (coordinatorGone) {
       return cause
-          + "; the group cannot change without "
-          + config.coordinatorHostName()
-          + ", which holds its coordinator, so run a separate one and set GRADWIRE_COORDINATOR";
+          + "; no worker that could coordinate the group is left, so the job has ended without this"
+          + " worker or has lost its voters; start all ranks again, and set GRADWIRE_COORDINATOR to"
+          + " separate coordinators if that happens often";
     }
     return lost.isEmpty()
         ? String.format(
@@ -199,7 +199,7 @@ final class FailureDetector {
             config.formatJoinTimeout())
         : String.format(
             Locale.ROOT,
-            "%s; after %s, %s, so start it again sooner or raise GRADWIRE_JOIN_TIMEOUT",
+            "%s; after %s, %s; bring the coordinator back sooner, or raise GRADWIRE_JOIN_TIMEOUT",
             cause,
             config.formatJoinTimeout(),
             membership.status());

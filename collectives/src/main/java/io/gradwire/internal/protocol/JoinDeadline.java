@@ -66,13 +66,11 @@ final class JoinDeadline {
       restart();
     }
     receivedBytes = bytes;
-    if (config.embedded() && incarnation.membership.isDown()) {
+    if (incarnation.membership.isGone()) {
       throw new GroupLostException(
           errorPrefix.get()
               + incarnation.membership.status()
-              + "; the job has ended, or "
-              + config.coordinatorHostName()
-              + " has died");
+              + "; the job has ended, or the workers that could coordinate it have died");
     }
     if (hasExpired(incarnation)) {
       throw new GroupLostException(

@@ -264,7 +264,7 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
     mesh.tick();
     // A coordinator that will not come back, or could not change the view, cannot confirm that a
     // peer is dead.
-    boolean coordinatorDown = membership.isDown() && (config.embedded() || !config.isElastic());
+    boolean coordinatorDown = membership.isGone() || (membership.isDown() && !config.isElastic());
     for (RemotePeer peer : peers.all()) {
       peer.link.tick(peer.absent, coordinatorDown);
     }

@@ -24,7 +24,8 @@ import org.slf4j.LoggerFactory;
  * from them.
  *
  * @param rank the rank, or {@link #ANY_RANK}
- * @param embeddedCoordinator whether the coordinator runs inside rank 0
+ * @param coordinators where to look for the coordinator
+ * @param embeddedCoordinator whether the job begins with its coordinator in rank 0
  * @param measuresLinks whether the owners' shares of a dense exchange adapt to the links'
  *     bandwidths
  */
@@ -32,7 +33,7 @@ public record WorkerSettings(
     int rank,
     int size,
     int minMembers,
-    HostPort coordinator,
+    List<HostPort> coordinators,
     boolean embeddedCoordinator,
     HostPort bind,
     HostPort advertise,
@@ -52,6 +53,7 @@ public record WorkerSettings(
   /** Lets the coordinator pick a free rank. */
   public static final int ANY_RANK = -1;
 
+  private static final int MAX_COORDINATORS = 7;
   private static final Logger LOG = LoggerFactory.getLogger(WorkerSettings.class);
   private static final Duration CALL_TIMEOUT = Duration.ofMinutes(30);
   private static final Duration JOIN_TIMEOUT = Duration.ofMinutes(5);
@@ -93,19 +95,19 @@ public record WorkerSettings(
     // Workers that train through parameter servers may come and go, so their default minimum is 1.
     values.putIfAbsent(MIN_MEMBERS.key(), Integer.toString(servers.hasServers() ? 1 : size));
     Duration callTimeout = SettingKey.CALL_TIMEOUT.readTimeout(values, CALL_TIMEOUT);
-    HostPort coordinator = readCoordinator(values);
+    List<HostPort> coordinators = readCoordinators(values);
     String shares = SettingKey.SHARES.read(values, "auto", "auto|equal", "write auto or equal");
     return new WorkerSettings(
         !embedded && size > 1 && !RANK.isSet(values) ? ANY_RANK : RANK.readInt(values, 0, size - 1),
         size,
         MIN_MEMBERS.readInt(values, 1, size),
-        coordinator,
+        coordinators,
         embedded,
         SettingKey.BIND.readHostPort(values),
         SettingKey.ADVERTISE.readHostPort(values),
         // Loopback links are all alike, so they are measured only if they are emulated.
         shares.equalsIgnoreCase("auto")
-            && (SettingKey.LINK.isSet(values) || !coordinator.isLoopback()),
+            && (SettingKey.LINK.isSet(values) || !coordinators.get(0).isLoopback()),
         callTimeout,
         SettingKey.JOIN_TIMEOUT.readTimeout(
             values, Collections.min(List.of(callTimeout, JOIN_TIMEOUT))),
@@ -141,16 +143,26 @@ public record WorkerSettings(
     return ConnectionSettings.read(EnvironmentVariables.merge(overrides, wanted), 0);
   }
 
-  private static HostPort readCoordinator(Map<String, String> values) {
+  /** Parses the value of {@code GRADWIRE_COORDINATOR}. */
+  public static List<HostPort> parseCoordinators(String settingName, String text) {
+    return HostPort.parseList(settingName, text, "addresses", MAX_COORDINATORS);
+  }
+
+  /** The first address at which to look for the coordinator. */
+  public HostPort coordinator() {
+    return coordinators.get(0);
+  }
+
+  private static List<HostPort> readCoordinators(Map<String, String> values) {
     if (COORDINATOR.isSet(values)) {
-      return HostPort.parseComplete(COORDINATOR.key(), COORDINATOR.text(values));
+      return parseCoordinators(COORDINATOR.key(), COORDINATOR.text(values));
     }
     HostPort master = MASTER_ADDR.readHostPort(values);
     if (master.port() != 0) {
       throw MASTER_ADDR.invalid(
           master.toString(), "give the host alone, and the port in MASTER_PORT");
     }
-    return new HostPort(master.host(), MASTER_PORT.readInt(values, 1, HostPort.MAX_PORT));
+    return List.of(new HostPort(master.host(), MASTER_PORT.readInt(values, 1, HostPort.MAX_PORT)));
   }
 
   /** Returns this worker's settings in a sub-group. */
@@ -159,7 +171,7 @@ public record WorkerSettings(
         groupRank,
         groupSize,
         groupMinMembers,
-        coordinator,
+        coordinators,
         embeddedCoordinator,
         bind,
         advertise,

@@ -51,6 +51,7 @@ public final class TelemetryDispatcher {
         boolean eraseEarlierRun =
             settings.rank() == 0
                 && settings.embeddedCoordinator()
+                && !settings.isElastic()
                 && !settings.serverSettings().hasServers();
         observers.add(new ChromeTraceObserver(new TraceFile(trace, eraseEarlierRun)));
       }

@@ -29,7 +29,8 @@ class CoordinatorMessageTest {
   }
 
   private static CoordinatorMessage join(AgreedGroupSettings config, MemberInfo member) {
-    return new CoordinatorMessage.Join(config, member, true, 2, false, 3, 4, 5);
+    return new CoordinatorMessage.Join(
+        config, member, true, 2, false, 3, 4, 5, CoordinatorMessage.ElectionKnowledge.NONE);
   }
 
   private static Progress progress(List<Integer> ranks) {
@@ -50,7 +51,7 @@ class CoordinatorMessageTest {
     List<CoordinatorMessage> messages =
         List.of(
             join(SUBGROUP, MEMBER),
-            new CoordinatorMessage.SubgroupHello(),
+            new CoordinatorMessage.DeferredJoin(),
             new CoordinatorMessage.Waiting(List.of(0, 2), "été"),
             new ViewUpdate(new MembershipView(3, List.of(MEMBER)), waiting),
             waiting,
@@ -60,7 +61,20 @@ class CoordinatorMessageTest {
             new CoordinatorMessage.ReadyToJoin(),
             new CoordinatorMessage.Leave(true, new LeaderReport(9, 1, true, false)),
             new CoordinatorMessage.StatusRequest(),
-            new CoordinatorMessage.Status("job", 4, 2, 7, LeaderReport.NONE, List.of(worker)));
+            new CoordinatorMessage.Status(
+                "job", 4, 2, 7, LeaderReport.NONE, List.of(worker), List.of(2)),
+            new CoordinatorMessage.Elected(ElectionResult.NONE),
+            new CoordinatorMessage.Redirect(
+                5,
+                true,
+                new ElectionResult(
+                    1,
+                    2,
+                    3,
+                    List.of(new NodeContact(4, MEMBER.address(), "key")),
+                    true,
+                    MEMBER.address()),
+                "why"));
 
     assertThat(messages).hasSameSizeAs(CoordinatorMessage.class.getPermittedSubclasses());
     for (CoordinatorMessage message : messages) {

@@ -46,7 +46,8 @@ class CoordinatorTest {
               true,
               TIMEOUT_NS,
               TIMEOUT_NS,
-              0));
+              0,
+              new CoordinatorMessage.ElectionKnowledge(self.rank() + 1L, 0, false, 0)));
       return this;
     }
 
@@ -159,7 +160,7 @@ class CoordinatorTest {
 
   @Test
   void aTieEvictsTheHigherRankAndNeverTheCoordinatorsHost() {
-    List<Worker> all = form(4, given -> Coordinator.embedded(given, ViewStore.NONE));
+    List<Worker> all = form(4, given -> Coordinator.elected(given, ViewStore.NONE, 1));
     all.get(2).reports(List.of(1), List.of());
     advanceTime(TIMEOUT_NS / 10);
     assertThat(all.get(0).membershipView.ranks()).containsExactly(0, 1, 3);

@@ -39,7 +39,15 @@ class ImpersonationTest {
       coordinator.onJoin(
           this,
           new CoordinatorMessage.Join(
-              groupConfig, self, returning, 0, true, TIMEOUT_NS, TIMEOUT_NS, 0));
+              groupConfig,
+              self,
+              returning,
+              0,
+              true,
+              TIMEOUT_NS,
+              TIMEOUT_NS,
+              0,
+              CoordinatorMessage.ElectionKnowledge.NONE));
     }
 
     @Override

@@ -52,7 +52,8 @@ class SubgroupCoordinatorsTest {
           true,
           TIMEOUT_NS,
           10 * TIMEOUT_NS,
-          predecessor);
+          predecessor,
+          CoordinatorMessage.ElectionKnowledge.NONE);
     }
 
     Worker dial() {

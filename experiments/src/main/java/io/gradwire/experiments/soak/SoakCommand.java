@@ -67,6 +67,13 @@ public final class SoakCommand implements Callable<Integer> {
       description = "How long a worker may send nothing before it is evicted (default: 2s).")
   String peerTimeout = "2s";
 
+  @Option(
+      names = "--separate-coordinator",
+      description =
+          "Run the coordinator in a process of its own, as with 2 workers, and kill more workers at"
+              + " once (default: the workers elect it).")
+  boolean separateCoordinator;
+
   @Option(names = "--json", description = "Print the report as one JSON object.")
   boolean json;
 
@@ -106,6 +113,7 @@ public final class SoakCommand implements Callable<Integer> {
         seed,
         DEFAULT_MOMENTUM.fillIn(Compression.parse(compression)),
         FlagChecks.parseDuration(
-            "--peer-timeout", peerTimeout, Duration.ofMillis(500), Duration.ofMinutes(1)));
+            "--peer-timeout", peerTimeout, Duration.ofMillis(500), Duration.ofMinutes(1)),
+        separateCoordinator || workers < 3);
   }
 }

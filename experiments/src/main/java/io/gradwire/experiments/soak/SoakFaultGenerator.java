@@ -14,11 +14,12 @@ import java.util.stream.IntStream;
  * that the group's state survives.
  */
 public final class SoakFaultGenerator {
-  private static final int MAX_FAULTS = 3;
+
   private static final List<Kind> KINDS = List.of(Kind.values());
 
   private final Random random;
   private final int workers;
+  private final int maxFaults;
   private final Duration peerTimeout;
 
   /**
@@ -26,7 +27,8 @@ public final class SoakFaultGenerator {
    */
   private final List<Kind> remainingKinds = new ArrayList<>();
 
-  public SoakFaultGenerator(long seed, int workers, Duration peerTimeout) {
+  public SoakFaultGenerator(long seed, int workers, Duration peerTimeout, int maxFaults) {
+    this.maxFaults = maxFaults;
     random = new Random(seed);
     this.workers = workers;
     this.peerTimeout = peerTimeout;
@@ -39,7 +41,7 @@ public final class SoakFaultGenerator {
     }
     List<Integer> targets = new ArrayList<>(IntStream.range(0, workers).boxed().toList());
     targets.remove(random.nextInt(workers));
-    int count = random.nextInt(3) == 0 ? random.nextInt(2, MAX_FAULTS + 1) : 1;
+    int count = random.nextInt(3) == 0 && maxFaults > 1 ? random.nextInt(2, maxFaults + 1) : 1;
     List<SoakFault> faults = new ArrayList<>();
     while (faults.size() < count && !targets.isEmpty()) {
       Kind kind =

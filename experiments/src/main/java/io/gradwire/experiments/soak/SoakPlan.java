@@ -1,6 +1,7 @@
 package io.gradwire.experiments.soak;
 
 import io.gradwire.compress.Compression;
+import io.gradwire.internal.election.VoterSelection;
 import java.time.Duration;
 
 /**
@@ -16,7 +17,17 @@ public record SoakPlan(
     Duration duration,
     long seed,
     Compression compression,
-    Duration peerTimeout) {
+    Duration peerTimeout,
+    boolean separateCoordinator) {
+  /** How many workers vote when all are there, if they elect the coordinator. */
+  int voters() {
+    return separateCoordinator ? 0 : VoterSelection.votersAmong(workers);
+  }
+
+  /** The most faults that may overlap. A job survives the loss of only a minority of its voters. */
+  int maxFaults() {
+    return separateCoordinator ? 3 : voters() / 2;
+  }
 
   /**
    * Longer than an episode's faults in sequence, plus the time for all workers to start on one

@@ -82,7 +82,9 @@ final class SoakProcesses implements AutoCloseable {
     variables.put("RANK", rank == COORDINATOR ? "" : Integer.toString(rank));
     variables.put("WORLD_SIZE", Integer.toString(plan.workers()));
     variables.put("GRADWIRE_MIN_MEMBERS", Integer.toString(plan.minMembers()));
-    variables.put("GRADWIRE_COORDINATOR", coordinator.toString());
+    variables.put("GRADWIRE_COORDINATOR", plan.separateCoordinator() ? coordinator.toString() : "");
+    variables.put("MASTER_ADDR", coordinator.host());
+    variables.put("MASTER_PORT", Integer.toString(coordinator.port()));
     variables.put("GRADWIRE_JOB", "soak");
     variables.put("GRADWIRE_PEER_TIMEOUT", UnitParser.format(plan.peerTimeout()));
     variables.put("GRADWIRE_BIND", "");

@@ -62,6 +62,9 @@ final class SoakRunner {
   private final long startNs = System.nanoTime();
   private long lastCheckpointPollNs = startNs;
 
+  /** The rank that was the coordinator when the episode began. */
+  private int coordinatorRank = COORDINATOR;
+
   SoakRunner(SoakPlan plan, SoakProcesses processes, PrintWriter err) {
     this.plan = plan;
     this.processes = processes;
@@ -70,10 +73,11 @@ final class SoakRunner {
   }
 
   SoakReport run() throws InterruptedException {
-    IntStream.range(COORDINATOR, plan.workers()).forEach(this::start);
+    IntStream.range(plan.separateCoordinator() ? COORDINATOR : 0, plan.workers())
+        .forEach(this::start);
     awaitWholeGroup();
     SoakFaultGenerator faultGenerator =
-        new SoakFaultGenerator(plan.seed(), plan.workers(), plan.peerTimeout());
+        new SoakFaultGenerator(plan.seed(), plan.workers(), plan.peerTimeout(), plan.maxFaults());
     long firstNs = System.nanoTime();
     while (System.nanoTime() - firstNs < plan.duration().toNanos() && !checker.hasFindings()) {
       runEpisode(faultGenerator.nextEpisode());
@@ -92,7 +96,13 @@ final class SoakRunner {
   }
 
   private void runEpisode(List<SoakFault> episode) throws InterruptedException {
-    for (SoakFault fault : episode) {
+    for (SoakFault drawn : episode) {
+      // An elected coordinator dies with its worker.
+      SoakFault fault =
+          drawn.kind() == SoakFault.Kind.COORDINATOR_KILLED && coordinatorRank != COORDINATOR
+              ? new SoakFault(
+                  SoakFault.Kind.KILLED, coordinatorRank, drawn.delay(), drawn.duration())
+              : drawn;
       runFor(fault.delay());
       // Measure the pause only for a single fault: then the coordinator is up, enough members
       // remain, and no other fault adds to the pause.
@@ -113,7 +123,9 @@ final class SoakRunner {
     if (target == null || awaitingExit.containsKey(rank) || checker.hasFindings()) {
       return;
     }
-    faultCounts.merge(fault.kind(), 1, Integer::sum);
+    boolean killsCoordinator = fault.kind() == SoakFault.Kind.KILLED && rank == coordinatorRank;
+    faultCounts.merge(
+        killsCoordinator ? SoakFault.Kind.COORDINATOR_KILLED : fault.kind(), 1, Integer::sum);
     err.println(addToLog(System.nanoTime(), "round " + checker.rounds() + ": " + fault));
     if (fault.kind().freezes()) {
       schedule(fault.duration(), processes.suspend(target));
@@ -159,12 +171,15 @@ final class SoakRunner {
   private boolean coordinatorSeesAllMembers() throws InterruptedException {
     try {
       TrustConfig trust = WorkerSettings.readForService(System.getenv(), Map.of()).trust();
-      return StatusQuery.fetch(processes.coordinator(), trust, STATUS_TIMEOUT)
-              .workerStatus()
-              .stream()
-              .filter(workerStatus -> workerStatus.state() == CoordinatorMessage.WorkerState.MEMBER)
-              .count()
-          == plan.workers();
+      CoordinatorMessage.Status status =
+          StatusQuery.fetch(processes.coordinator(), trust, STATUS_TIMEOUT);
+      coordinatorRank = status.voters().isEmpty() ? COORDINATOR : status.voters().get(0);
+      return status.voters().size() == plan.voters()
+          && status.workerStatus().stream()
+                  .filter(
+                      workerStatus -> workerStatus.state() == CoordinatorMessage.WorkerState.MEMBER)
+                  .count()
+              == plan.workers();
     } catch (UncheckedIOException stillStarting) {
       return false;
     }

@@ -56,7 +56,9 @@ class PlantedBugsTest {
         removing("a leaver's residual is added once"),
         replacing("a receive takes no send of an earlier step", "_ < _", "false"),
         replacing("a group waits while it is below its minimum", "(!_ || _)", "true"),
-        removing("a restarted coordinator resumes from its stored view"));
+        removing("a restarted coordinator resumes from its stored view"),
+        replacing("a view is announced only once most voters have it", "_ <= _", "true")
+            .in(CollectivesScenario.class, CollectivesScenario::elects));
   }
 
   static Stream<PlantedBug> bugsInServers() {

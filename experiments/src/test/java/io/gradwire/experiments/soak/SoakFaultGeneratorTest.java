@@ -11,7 +11,8 @@ import org.junit.jupiter.params.provider.ValueSource;
 
 class SoakFaultGeneratorTest {
   private static List<List<SoakFault>> draw(int workers, int count) {
-    return Stream.generate(new SoakFaultGenerator(1, workers, Duration.ofSeconds(2))::nextEpisode)
+    return Stream.generate(
+            new SoakFaultGenerator(1, workers, Duration.ofSeconds(2), 3)::nextEpisode)
         .limit(count)
         .toList();
   }

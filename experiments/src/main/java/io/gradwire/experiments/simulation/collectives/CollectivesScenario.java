@@ -21,7 +21,8 @@ import java.util.stream.IntStream;
  *
  * @param initialWorkers how many workers start at once; the rest start later
  * @param subgroupSize how many of the first ranks also form a sub-group, or 0
- * @param embedded whether the coordinator runs inside rank 0
+ * @param coordinators how many separate coordinators there are; with none, the job begins with its
+ *     coordinator in rank 0
  * @param fixedPorts whether a restarted worker listens on the same port as before
  * @param behindNat the ranks that refuse every dial; if there are several, the job has a relay
  */
@@ -30,7 +31,7 @@ public record CollectivesScenario(
     int minMembers,
     int initialWorkers,
     int subgroupSize,
-    boolean embedded,
+    int coordinators,
     int rounds,
     SimWorkerCallMix workload,
     int window,
@@ -60,10 +61,12 @@ public record CollectivesScenario(
 
   public static CollectivesScenario draw(int size, SplittableRandom random) {
     int minMembers = random.nextInt(10) == 0 ? size : 1 + random.nextInt(size - 1);
-    boolean embedded = random.nextInt(5) == 0;
+    int coordinators = SimScenario.oneOf(List.of(0, 0, 0, 1, 1, 1, 1, 3), random);
     List<SimFault> all = new ArrayList<>(WORKER_FAULTS);
-    if (!embedded) {
+    if (coordinators == 1) {
       all.addAll(List.of(SimFault.SERVICE_CRASH, SimFault.SERVICE_AMNESIA));
+    } else if (coordinators > 1) {
+      all.addAll(List.of(SimFault.SERVICE_CRASH, SimFault.SERVICE_VANISH, SimFault.SERVICE_FREEZE));
     }
     List<SimFault> kinds =
         switch (random.nextInt(8)) {
@@ -77,7 +80,7 @@ public record CollectivesScenario(
         minMembers,
         random.nextInt(12) == 0 ? minMembers : size,
         random.nextInt(8) == 0 ? 2 + random.nextInt(size - 1) : 0,
-        embedded,
+        coordinators,
         10 + random.nextInt(30),
         SimWorkerCallMix.draw(size, random),
         1 + random.nextInt(12),
@@ -94,7 +97,7 @@ public record CollectivesScenario(
 
   @Override
   public int machines() {
-    return size + 1;
+    return size + coordinators;
   }
 
   /** The interval that spreads the faults over the job. */
@@ -116,16 +119,25 @@ public record CollectivesScenario(
     return minMembers < size;
   }
 
-  /** The number of the coordinator's machine. A worker's machine number is its rank. */
-  int coordinatorMachine() {
-    return embedded ? 0 : size;
+  /** Whether the job begins with its coordinator in rank 0. */
+  public boolean embedded() {
+    return coordinators == 0;
   }
 
+  /** Whether the coordinator is elected, among the workers or among separate processes. */
+  public boolean elects() {
+    return embedded() ? isElastic() : coordinators > 1;
+  }
+
+  /** A worker's machine number is its rank, and the separate coordinators' come after those. */
   ProtocolConfig protocolConfig() {
+    IntStream machines = embedded() ? IntStream.of(0) : IntStream.range(size, machines());
+    ProtocolConfig.Placement inWorkers =
+        isElastic() ? ProtocolConfig.Placement.MEMBERS : ProtocolConfig.Placement.RANK_ZERO;
     return new ProtocolConfig(
         new AgreedGroupSettings(size, minMembers),
-        new HostPort("m" + coordinatorMachine(), 1),
-        embedded,
+        machines.mapToObj(machine -> new HostPort("m" + machine, 1)).toList(),
+        embedded() ? inWorkers : ProtocolConfig.Placement.NAMED,
         SimNetwork.PEER_TIMEOUT_NS,
         JOIN_TIMEOUT_NS,
         "");

@@ -12,21 +12,22 @@ import io.gradwire.experiments.simulation.world.SimScenario;
 import io.gradwire.experiments.simulation.world.SimScheduler;
 import io.gradwire.experiments.simulation.world.SimSocket;
 import io.gradwire.internal.membership.Coordinator;
-import io.gradwire.internal.membership.CoordinatorAcceptor;
+import io.gradwire.internal.membership.CoordinatorDirectory;
 import io.gradwire.internal.membership.MembershipView;
 import io.gradwire.internal.membership.ViewStore;
 import io.gradwire.internal.protocol.MemberStateMachine;
+import io.gradwire.transport.internal.Transport;
+import java.util.HashMap;
 import java.util.List;
-import java.util.Optional;
+import java.util.Map;
 import java.util.SplittableRandom;
-import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
  * One simulated job of collectives. It starts the coordinator and the workers, restarts those that
- * die, stands in for the coordinator's view file, and decides which faults may end the job.
+ * die, and decides which faults may end the job.
  */
-final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor, ViewStore {
+final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor {
   /**
    * The time after which a job counts as hung. It is far beyond every deadline but the call
    * timeout, on which no correct wait may depend.
@@ -43,9 +44,8 @@ final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor, View
   private final SimGroupFaultHistory faults = new SimGroupFaultHistory();
   private final SimGroupChecker world;
   private final @Nullable SimSubgroup subgroup;
-  private @Nullable SimProcess coordinatorProcess;
-  private @Nullable Coordinator coordinator;
-  private @Nullable Entry viewFile;
+  private final SimCoordination coordination;
+  private final Map<SimProcess, CoordinatorDirectory> directories = new HashMap<>();
   private int pendingStarts;
   private boolean shutDown;
   private boolean weightsSkipped;
@@ -66,21 +66,25 @@ final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor, View
         new SimGroupChecker(
             network, scenario.workload(), faults, scenario.protocolConfig(), scenario.rounds());
     subgroup =
-        scenario.subgroupSize() == 0 ? null : new SimSubgroup(network, scenario, faults, world);
+        scenario.subgroupSize() == 0
+            ? null
+            : new SimSubgroup(network, scenario, faults, world, this::directoryOf);
+    coordination =
+        scenario.elects()
+            ? new SimElectedCoordinators(network, scenario, faults, world, this::onViewsStored)
+            : new SimSingleCoordinator(network, scenario, faults, world, this::onViewsStored);
   }
 
   @Override
   public @Nullable String run() {
-    if (!scenario.embedded()) {
-      scheduler.schedule(network.randomLatencyNs(), this::startCoordinator);
-    }
+    coordination.start();
     long lateNs = CollectivesScenario.JOIN_TIMEOUT_NS / 2 + 400 * SimScheduler.MS;
     for (int rank = 0; rank < scenario.size(); rank++) {
       scheduleWorker(
           rank,
           random.nextLong(300 * SimScheduler.MS) + (rank < scenario.initialWorkers() ? 0 : lateNs));
     }
-    while (pendingStarts > 0 || !runningWorkers().isEmpty()) {
+    while (coordination.hasLingeringWorkers() || pendingStarts > 0 || !runningWorkers().isEmpty()) {
       for (int i = 0; i < 64; i++) {
         scheduler.step();
       }
@@ -88,7 +92,7 @@ final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor, View
     }
     shutDown = true;
     faultInjector.stop();
-    Stream.ofNullable(coordinatorProcess).forEach(SimProcess::exit);
+    coordination.shutDown();
     world.workers.forEach(worker -> worker.process.exit());
     network.drain(2 * HANG_NS);
     check(world.mayBeOver(), "the job did not reach its end");
@@ -129,79 +133,56 @@ final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor, View
       // Hit the job while this worker joins.
       faultInjector.injectWithin(15 * scenario.latencyNs(), this);
     }
-    boolean hostsCoordinator = scenario.embedded() && rank == 0 && coordinator == null;
+    boolean mayCoordinate = scenario.embedded() && (rank == 0 || scenario.elects());
     SimProcess process =
         new SimProcess(
-            network, rank, hostsCoordinator ? Coordinator.TICK_NS : MemberStateMachine.TICK_NS);
+            network, rank, mayCoordinate ? Coordinator.TICK_NS : MemberStateMachine.TICK_NS);
     int port = scenario.fixedPorts() ? 2 : 2 + world.workers.size();
+    directories.put(process, coordination.startInWorker(process, port));
     process.start(
         new MachineProgram(process, new SimGroupWorker(process, port, scenario, world, this)));
-    if (hostsCoordinator) {
-      host(Coordinator.embedded(world.config.groupConfig(), this), process);
-    }
   }
 
-  private void startCoordinator() {
-    if (!shutDown) {
-      SimProcess process = new SimProcess(network, scenario.size(), Coordinator.TICK_NS);
-      Coordinator started = Coordinator.standalone(this);
-      if (world.view() != null) {
-        started.stopFormingGroups();
-      }
-      process.start(new MachineProgram(process, null));
-      host(started, process);
-    }
+  @Override
+  public CoordinatorDirectory directoryOf(SimProcess process) {
+    return requireNonNull(directories.get(process));
   }
 
-  private void host(Coordinator started, SimProcess process) {
-    coordinator = started;
-    coordinatorProcess = process;
-    network.listen(
-        world.config.coordinator(),
-        process,
-        new CoordinatorAcceptor(started, "job", Runnable::run, null));
+  @Override
+  public Transport.Acceptor route(SimProcess process, Transport.Acceptor links) {
+    return coordination.route(process, links);
   }
 
-  /** What one process runs: a worker with its part of the sub-group, the coordinator, or both. */
+  /**
+   * What a worker's process runs: the worker, and its parts of the sub-group and the coordinator.
+   */
   private final class MachineProgram implements SimProcess.Program {
     private final SimProcess process;
-    private final @Nullable SimGroupWorker worker;
+    private final SimGroupWorker worker;
 
-    MachineProgram(SimProcess process, @Nullable SimGroupWorker worker) {
+    MachineProgram(SimProcess process, SimGroupWorker worker) {
       this.process = process;
       this.worker = worker;
     }
 
     @Override
     public void processEvents() {
-      if (worker != null) {
-        worker.processEvents();
-        if (subgroup != null) {
-          subgroup.runBeside(worker);
-        }
+      coordination.run(process, false);
+      worker.processEvents();
+      if (subgroup != null) {
+        subgroup.runBeside(worker);
       }
     }
 
     @Override
     public void tick() {
-      if (process == coordinatorProcess) {
-        requireNonNull(coordinator).tick();
-      }
+      coordination.run(process, true);
       processEvents();
     }
 
     @Override
     public void onKilled() {
-      faults.anyProcessKilled |= process == coordinatorProcess;
-      if (worker == null) {
-        scheduler.schedule(
-            random.nextLong(2 * SimNetwork.PEER_TIMEOUT_NS),
-            SimCollectivesJob.this::startCoordinator);
-        return;
-      }
-      if (process == coordinatorProcess) {
-        world.allowEarlyStop("rank 0 held the coordinator");
-      }
+      faults.anyProcessKilled = true;
       worker.onKilled();
     }
   }
@@ -227,57 +208,41 @@ final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor, View
     if (fault == SimFault.BLACK_HOLE) {
       sockets =
           sockets.stream()
-              .filter(socket -> socket.remoteMachine() != scenario.coordinatorMachine())
+              .filter(socket -> socket.remoteMachine() != coordination.process().machine)
               .limit(1)
               .toList();
     } else if (!sockets.isEmpty() && (random.nextBoolean() || !scenario.behindNat().isEmpty())) {
       // A worker behind NAT that lost all its connections at once would look like a dead one.
       sockets = List.of(SimScenario.oneOf(sockets, random));
     }
-    return new FaultTarget(victim.process, requireNonNull(coordinatorProcess), sockets);
+    return new FaultTarget(victim.process, coordination.process(), sockets);
   }
 
   @Override
   public void onFault(SimFault fault, FaultTarget target, long durationNs) {
-    recordFault(fault, target.worker().machine);
+    recordFault(fault);
+    coordination.onFault(fault);
     switch (fault) {
       case CUT, BLACK_HOLE -> linksRecoveredNs = scheduler.nowNs() + SimNetwork.PEER_TIMEOUT_NS;
       case LEAVE, CLOSE ->
           world.workers.stream()
               .filter(worker -> worker.process == target.worker())
               .forEach(worker -> worker.requestDeparture(fault));
-      case SERVICE_AMNESIA -> {
-        target.service().kill(false);
-        viewFile = null;
-      }
       default -> {}
     }
   }
 
   /** Records a fault, and whether the library's promises allow it to end the job. */
-  private void recordFault(SimFault fault, int rank) {
+  private void recordFault(SimFault fault) {
     faults.injected.add(fault);
-    boolean blocksTraffic = fault == SimFault.PARTITION || fault == SimFault.UNREACHABLE;
     if (!scenario.isElastic() && !faults.forbidsEviction()) {
       world.allowEarlyStop("any loss ends this job");
-    } else if (scenario.embedded() && (blocksTraffic || (rank == 0 && fault == SimFault.FREEZE))) {
-      world.allowEarlyStop("rank 0 held the coordinator");
     } else if (faults.hasLostViewFile() && !faults.forbidsEviction()) {
       world.allowEarlyStop("a coordinator without its view file needs every member");
     }
   }
 
-  @Override
-  public Optional<Entry> read() {
-    return Optional.ofNullable(viewFile);
-  }
-
-  @Override
-  public void write(Entry entry) {
-    if (!requireNonNull(coordinatorProcess).isAlive()) {
-      return;
-    }
-    viewFile = entry;
+  private void onViewsStored(ViewStore.Entry entry) {
     if (subgroup != null) {
       subgroup.onViewsStored(entry);
     }
@@ -287,8 +252,6 @@ final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor, View
       return;
     }
     if (before == null) {
-      // A second group would start the job from scratch, which this simulation does not test.
-      scheduler.schedule(0, requireNonNull(coordinator)::stopFormingGroups);
       faultInjector.injectWithin(scenario.usualFaultIntervalNs(), this);
     } else if (view.number() > before.number() && random.nextBoolean()) {
       // Hit the job in the middle of this view change.
@@ -315,11 +278,11 @@ final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor, View
         !weightsSkipped
             && faults.anyProcessKilled
             && subgroup == null
-            && joiner != coordinatorProcess;
+            && joiner != coordination.process();
     if (skips) {
       weightsSkipped = true;
       // The joiner will be refused, which the others see as a worker that closes.
-      recordFault(SimFault.CLOSE, joiner.machine);
+      recordFault(SimFault.CLOSE);
     }
     return skips;
   }
@@ -340,12 +303,13 @@ final class SimCollectivesJob implements SimJob, SimGroupWorker.Supervisor, View
       world.allowEarlyStop("any loss ends this job");
     }
     world.onStopped(worker, finishedCleanly, error, false);
-    if (process != coordinatorProcess) {
-      process.exit();
-    }
-    boolean needed = !world.isComplete() && (scenario.isElastic() || world.view() == null);
-    if (needed && error == null && !shutDown && !(scenario.embedded() && process.machine == 0)) {
-      scheduleWorker(process.machine, random.nextLong(SimNetwork.PEER_TIMEOUT_NS));
-    }
+    coordination.onWorkerStopped(
+        process,
+        () -> {
+          boolean needed = !world.isComplete() && (scenario.isElastic() || world.view() == null);
+          if (needed && error == null && !shutDown) {
+            scheduleWorker(process.machine, random.nextLong(SimNetwork.PEER_TIMEOUT_NS));
+          }
+        });
   }
 }

@@ -183,7 +183,8 @@ final class SimGroupChecker {
       // that finds a coordinator without its view file, because the simulation does not let that
       // form a second group.
       boolean late =
-          (complete || faults.hasLostViewFile()) && error.matches(".*(cannot join|did not form).*");
+          (complete || faults.hasLostViewFile())
+              && error.matches(".*(cannot join|did not form|has ended without).*");
       check(
           late || excused || earlyStopReason != null,
           "a worker failed for no good reason: %s",

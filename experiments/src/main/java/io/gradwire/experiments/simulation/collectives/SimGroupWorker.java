@@ -8,6 +8,7 @@ import io.gradwire.experiments.simulation.world.SimFault;
 import io.gradwire.experiments.simulation.world.SimProcess;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.membership.CoordinatorClient;
+import io.gradwire.internal.membership.CoordinatorDirectory;
 import io.gradwire.internal.membership.MembershipView;
 import io.gradwire.internal.membership.ProtocolConfig;
 import io.gradwire.internal.protocol.LeaveProtocol;
@@ -15,6 +16,7 @@ import io.gradwire.internal.protocol.MemberStateMachine;
 import io.gradwire.internal.protocol.ProtocolTask;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.transport.internal.ErrorText;
+import io.gradwire.transport.internal.Transport;
 import java.util.SplittableRandom;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
@@ -34,6 +36,13 @@ final class SimGroupWorker {
      * job's last round.
      */
     void onStopped(SimGroupWorker worker, boolean complete, @Nullable String error);
+
+    CoordinatorDirectory directoryOf(SimProcess process);
+
+    /** Returns the acceptor for the worker's port, given that of its links. */
+    default Transport.Acceptor route(SimProcess process, Transport.Acceptor links) {
+      return links;
+    }
 
     /** Whether a joiner with a plain reducer should continue without fetching the weights. */
     default boolean skipsWeights(SimProcess joiner) {
@@ -111,16 +120,18 @@ final class SimGroupWorker {
               if (scenario.behindNat().size() > 1) {
                 process.network.registerAtRelay(self.incarnation(), relayAddress);
               }
-              return CoordinatorClient.factory(config, process).join(self, founder, listener);
+              return CoordinatorClient.factory(config, process, supervisor.directoryOf(process), 0)
+                  .join(self, founder, listener);
             },
             process.machine,
             address);
     sendReceive =
         new SimSendReceiveWorkload(
             protocol, calls.context, scenario.workload().transfers(), group.isElastic());
-    process.network.listen(relayAddress, process, protocol::accepted);
+    Transport.Acceptor acceptor = supervisor.route(process, protocol::accepted);
+    process.network.listen(relayAddress, process, acceptor);
     if (!scenario.behindNat().contains(process.machine)) {
-      process.network.listen(address, process, protocol::accepted);
+      process.network.listen(address, process, acceptor);
     }
     pending =
         new PendingTask<>(
@@ -183,6 +194,11 @@ final class SimGroupWorker {
       group.allowResidualLoss();
       stop(false, e.getMessage());
     } catch (MismatchException e) {
+      if (ErrorText.reason(e).contains("an earlier run of this job may still be training")) {
+        protocol.close();
+        stop(false, e.getMessage());
+        return;
+      }
       check(calls.lacksWeights(), "a worker was refused: %s", e.getMessage());
       group.log("rank " + process.machine + " is refused for its stale weights");
       protocol.abort(true, ErrorText.reason(e));

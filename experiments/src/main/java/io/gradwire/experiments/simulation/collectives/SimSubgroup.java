@@ -4,6 +4,7 @@ import io.gradwire.experiments.simulation.world.SimFault;
 import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimProcess;
 import io.gradwire.experiments.simulation.world.SimScheduler;
+import io.gradwire.internal.membership.CoordinatorDirectory;
 import io.gradwire.internal.membership.MembershipView;
 import io.gradwire.internal.membership.ProtocolConfig;
 import io.gradwire.internal.membership.ViewStore;
@@ -13,6 +14,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Set;
+import java.util.function.Function;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
@@ -32,6 +34,7 @@ final class SimSubgroup implements SimGroupWorker.Supervisor {
   private final SimGroupFaultHistory faults;
   private final SimGroupChecker world;
   private final SimGroupChecker group;
+  private final Function<SimProcess, CoordinatorDirectory> directories;
   private final Map<SimProcess, SimGroupWorker> workers = new LinkedHashMap<>();
   private final Set<SimProcess> leaving = new HashSet<>();
 
@@ -45,7 +48,9 @@ final class SimSubgroup implements SimGroupWorker.Supervisor {
       SimNetwork network,
       CollectivesScenario scenario,
       SimGroupFaultHistory faults,
-      SimGroupChecker world) {
+      SimGroupChecker world,
+      Function<SimProcess, CoordinatorDirectory> directories) {
+    this.directories = directories;
     this.scenario = scenario;
     this.faults = faults;
     this.world = world;
@@ -133,6 +138,11 @@ final class SimSubgroup implements SimGroupWorker.Supervisor {
         worker.onKilled();
       }
     }
+  }
+
+  @Override
+  public CoordinatorDirectory directoryOf(SimProcess process) {
+    return directories.apply(process);
   }
 
   @Override

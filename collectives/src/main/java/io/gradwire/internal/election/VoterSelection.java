@@ -1,0 +1,122 @@
+package io.gradwire.internal.election;
+
+import io.gradwire.internal.membership.NodeContact;
+import io.gradwire.transport.internal.trust.PeerRole;
+import io.microraft.MembershipChangeMode;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The leader's choice of voters, which it approaches by one change at a time. It keeps an odd
+ * number of them, up to five. An even number would survive no more losses than one fewer, and two
+ * voters would survive none, while a single voter survives the loss of all other nodes.
+ */
+public final class VoterSelection {
+  private static final int MAX_VOTERS = 5;
+
+  /** MicroRaft's limit. */
+  private static final int MAX_LEARNERS = 2;
+
+  private final NodeContext context;
+  private final JournalReplica replica;
+
+  /** Until when each node that has failed as a member is not invited again. */
+  private final Map<Long, Long> avoidedUntilNs = new HashMap<>();
+
+  private @Nullable Voter beingRemoved;
+
+  VoterSelection(NodeContext context, JournalReplica replica) {
+    this.context = context;
+    this.replica = replica;
+  }
+
+  /** How many of so many nodes should vote. */
+  public static int votersAmong(int nodes) {
+    return Math.min(MAX_VOTERS, nodes - (1 - nodes % 2));
+  }
+
+  /**
+   * Starts the next change, if one is needed. Returns the voter that should lead in place of this
+   * one, if this one is retiring and there is such a voter.
+   *
+   * @param nodes the nodes that could be voters, the best first
+   */
+  @Nullable Voter advance(List<NodeContact> nodes, boolean retiring) {
+    if (replica.isChangingMembers()) {
+      return null;
+    }
+    List<Voter> members = replica.members();
+    if (beingRemoved != null && !members.contains(beingRemoved)) {
+      tellRemoved(beingRemoved);
+    }
+    beingRemoved = null;
+
+    avoidedUntilNs.values().removeIf(untilNs -> untilNs <= context.nowNs());
+    List<Voter> others = members.stream().filter(member -> !member.equals(replica.self)).toList();
+    for (Voter member : others) {
+      if (!replica.isReachable(member)
+          || replica.isSilent(member)
+          || context.peers().isRetiring(member.node())) {
+        avoidedUntilNs.put(member.node(), context.nowNs() + 2 * context.timing().silenceNs());
+        remove(member);
+        return null;
+      }
+    }
+    List<Voter> voters = others.stream().filter(replica.voters()::contains).toList();
+    if (retiring && !voters.isEmpty()) {
+      return voters.stream().filter(replica::hasCaughtUp).findFirst().orElse(null);
+    }
+    List<NodeContact> candidates =
+        nodes.stream()
+            .filter(node -> members.stream().noneMatch(member -> member.node() == node.node()))
+            .filter(node -> !avoidedUntilNs.containsKey(node.node()))
+            .filter(node -> context.environment().trust().allows(node.key(), PeerRole.COORDINATOR))
+            .toList();
+    resize(
+        voters,
+        others.stream().filter(member -> !voters.contains(member)).toList(),
+        candidates,
+        retiring ? 0 : 1);
+    return null;
+  }
+
+  /** {@code own} is 1 if this node remains a voter, and the lists leave it out. */
+  private void resize(
+      List<Voter> voters, List<Voter> learners, List<NodeContact> candidates, int own) {
+    int count = own + voters.size();
+    int wanted = votersAmong(count + learners.size() + candidates.size());
+    List<Voter> caughtUp = learners.stream().filter(replica::hasCaughtUp).toList();
+    if (count >= wanted) {
+      List<Voter> surplus = !learners.isEmpty() || count == wanted ? learners : voters;
+      if (!surplus.isEmpty()) {
+        remove(surplus.get(surplus.size() - 1));
+      }
+    } else if (caughtUp.size() > count % 2) {
+      // From an odd number, two are promoted in quick succession.
+      replica.changeMembers(caughtUp.get(0), MembershipChangeMode.ADD_OR_PROMOTE_TO_FOLLOWER);
+    } else if (learners.size() < Math.min(MAX_LEARNERS, wanted - count)) {
+      replica.addLearner(candidates.get(0));
+    }
+  }
+
+  private void remove(Voter member) {
+    beingRemoved = member;
+    replica.changeMembers(member, MembershipChangeMode.REMOVE_MEMBER);
+  }
+
+  /**
+   * Whether a place has been removed for good. One that a later leader has added is unknown here,
+   * but not removed.
+   */
+  boolean isRemoved(Voter voter) {
+    return !replica.isChangingMembers()
+        && !replica.members().contains(voter)
+        && voter.addedInTerm() <= replica.term();
+  }
+
+  void tellRemoved(Voter voter) {
+    context.links().send(voter.contact(), new NodeMessage.Removed(replica.journalId, voter));
+  }
+}
