@@ -92,7 +92,6 @@ class BadInputTest {
         "train --model lm --stages 2 --activations topk | aqsgd",
         "train --model lm --stages 2 --buffer-memory 1M | add --activations aqsgd",
         "train --model lm --stages 2 --sharded | choose one",
-        "train --model lm --stages 2 --workers 4 --min-members 2 | leave out --min-members",
         "train --model lm --stages 2 --workers 3 --data pom.xml --batch 1 | a multiple of 2"
             + " workers",
         "train --model lm --data src | src is a folder",

@@ -16,6 +16,12 @@ import org.jspecify.annotations.Nullable;
  * every worker: close it, and resume from a checkpoint. Do not implement this interface; later
  * versions add methods.
  *
+ * <p>In an elastic job, a worker that throws or is lost stops only its own replica. The other
+ * stages of that replica go on making their calls, which skip their batches and apply the other
+ * replicas' steps. A worker that is started in its place gets the stage from another replica. Its
+ * calls return at once until it comes to the batch that its replica is at, so a program must choose
+ * its batches by {@link #step} or {@link #epoch}.
+ *
  * <p>A pipeline that is opened on the same communicator again, with the same split, continues its
  * run if it is at the step where the last one closed. Its checkpoints then replace the earlier
  * ones.
@@ -33,14 +39,22 @@ public interface Pipeline<T> extends Replica {
   int replicas();
 
   /**
+   * Whether this worker's replica had all its stages as of the latest call. In an elastic job it is
+   * false from the loss of a stage until its replacement trains.
+   */
+  boolean isReplicaRunning();
+
+  /**
    * Trains on one batch. All the stages of a replica call it with the same samples.
    *
    * @param samples an id for each sample, which stays the same from epoch to epoch
    * @param inputs read only by the first stage
    * @param labels read only by the last stage
-   * @return the batch's mean loss on the last stage, and empty on the others
+   * @return the batch's mean loss on the last stage, and empty on the others or if the replica is
+   *     stopped
    * @throws MismatchException if the previous stage has other samples, or makes another call
-   * @throws GroupLostException if a worker is lost, or its stage has thrown
+   * @throws GroupLostException if a worker is lost or its stage has thrown; in an elastic job, only
+   *     if a stage has no worker left, no replica can run, or this worker was evicted
    */
   OptionalDouble train(long[] samples, @Nullable T inputs, @Nullable T labels);
 

@@ -253,12 +253,6 @@ class PipelineTest {
   @Test
   void optionsAreComparedAndCheckedAtTheStart() {
     LocalGroup.run(
-        2,
-        Map.of("GRADWIRE_MIN_MEMBERS", "1"),
-        world ->
-            assertThatThrownBy(() -> new LinearStage().open(world, TWO))
-                .hasMessageContaining("unset GRADWIRE_MIN_MEMBERS"));
-    LocalGroup.run(
         3,
         world -> {
           assertThatThrownBy(() -> new LinearStage().open(world, TWO))

@@ -131,6 +131,45 @@ class DjlPipelineTest {
         });
   }
 
+  /** The end of an epoch compares the weights and statistics of each stage's workers. */
+  @Test
+  void aStageWhoseNeighbourFailsInMidBatchFollowsTheOtherReplica() throws Exception {
+    try (WorkerJvms.Group group = jvms.new Group(4, 3)) {
+      List<Future<Long>> ranks =
+          IntStream.range(0, 4)
+              .mapToObj(rank -> group.start(rank, DjlPipelineTest::losesAStageInMidBatch))
+              .toList();
+      assertThat(WorkerJvms.results(ranks)).containsExactly(4L, 4L, 4L, 1L);
+    }
+  }
+
+  private static long losesAStageInMidBatch(Communicator world) {
+    int[] passes = {0};
+    Block failing =
+        new LambdaBlock(
+            input -> {
+              // The first pass finds the shapes, and each batch has four more.
+              if (world.rank() == 3 && ++passes[0] == 8) {
+                throw new ArithmeticException("a bug");
+              }
+              return input;
+            });
+    PipelineOptions options = PipelineOptions.ofStages(2).microBatches(4);
+    try (Model stage =
+            model(List.of(layer(world.rank() % 2), BatchNorm.builder().build(), failing));
+        Pipeline<NDList> pipeline = GradwireDjl.pipeline(stage, adam(), world, options, ROW)) {
+      try {
+        while (pipeline.step() < 4) {
+          train(pipeline, range(100L * pipeline.replica(), 16));
+        }
+        pipeline.endEpoch();
+      } catch (ArithmeticException e) {
+        assertThat(world.rank()).isEqualTo(3);
+      }
+      return pipeline.step();
+    }
+  }
+
   /** This test runs last, because it kills a JVM. */
   @Test
   @Order(Integer.MAX_VALUE)

@@ -17,6 +17,7 @@ import io.gradwire.internal.call.CallContext;
 import io.gradwire.internal.call.CollectiveOp;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.protocol.MemberStateMachine;
+import io.gradwire.internal.protocol.ProtocolTask;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.netty.ChannelProvider;
@@ -29,6 +30,7 @@ import java.util.Optional;
 import java.util.SortedMap;
 import java.util.TreeMap;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.BooleanSupplier;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
@@ -45,6 +47,7 @@ public final class GroupCommunicator extends GroupCollectives implements Communi
   private final GroupMember member;
   private final GroupShutdown shutdown;
   private final WorkerContext workerContext;
+  private volatile BooleanSupplier stopsCatchingUp = () -> false;
 
   private GroupCommunicator(
       GroupMember member,
@@ -244,7 +247,23 @@ public final class GroupCommunicator extends GroupCollectives implements Communi
 
   /** Brings a joiner's replicated models up to date with the group's. */
   public void catchUp() {
-    member.call(() -> member.await(MemberStateMachine::catchUp));
+    member.call(() -> member.await(this::startCatchingUp));
+  }
+
+  private ProtocolTask<Boolean> startCatchingUp(MemberStateMachine protocol) {
+    ProtocolTask<Boolean> task = protocol.catchUp();
+    return ProtocolTask.of(
+        task::errorPrefix, () -> stopsCatchingUp.getAsBoolean() ? Boolean.FALSE : task.poll());
+  }
+
+  /** Lets {@link #catchUp} return early, and leave the rest to the next join point. */
+  public void stopCatchingUpWhen(BooleanSupplier condition) {
+    stopsCatchingUp = condition;
+  }
+
+  /** Makes an eviction fail this worker's calls, where it would otherwise join again. */
+  public void failIfEvicted() {
+    member.protocol.failIfEvicted();
   }
 
   /**
@@ -273,10 +292,19 @@ public final class GroupCommunicator extends GroupCollectives implements Communi
 
   @Override
   public GroupCommunicator group(String name, List<Integer> ranks) {
+    return group(name, ranks, 0);
+  }
+
+  /**
+   * Opens a sub-group with a minimum of its own.
+   *
+   * @param minMembers from 1 to the number of ranks, or 0 to lose as many as this group may
+   */
+  public GroupCommunicator group(String name, List<Integer> ranks, int minMembers) {
     if (!member.queue.hasEnded()) {
       member.runner.requireIntact();
     }
-    return member.subgroupTree.open(this, name, ranks);
+    return member.subgroupTree.open(this, name, ranks, minMembers);
   }
 
   @Override

@@ -74,10 +74,16 @@ final class SubgroupTree {
     }
   }
 
-  /** Forms or joins a sub-group of {@code owner}, which is this node's communicator. */
-  GroupCommunicator open(GroupCommunicator owner, String name, List<Integer> ranks) {
-    AgreedGroupSettings childConfig =
+  /**
+   * Forms or joins a sub-group of {@code owner}, which is this node's communicator. See {@link
+   * GroupCommunicator#group(String, List, int)}.
+   */
+  GroupCommunicator open(
+      GroupCommunicator owner, String name, List<Integer> ranks, int minMembers) {
+    AgreedGroupSettings inherited =
         groupConfig.subgroup(requireNonNull(name, "name"), requireNonNull(ranks, "ranks"));
+    AgreedGroupSettings childConfig =
+        minMembers == 0 ? inherited : inherited.withMinMembers(minMembers);
     int rank = childConfig.ranks().indexOf(owner.rank());
     if (rank < 0) {
       throw new IllegalArgumentException(

@@ -69,6 +69,10 @@ public record AgreedGroupSettings(int size, int minMembers, String path, List<In
         parentRanks);
   }
 
+  public AgreedGroupSettings withMinMembers(int members) {
+    return new AgreedGroupSettings(size, members, path, ranks);
+  }
+
   private static boolean isValidPath(String path) {
     return path.matches(
         String.format(Locale.ROOT, "%s(%s%s){0,%d}", NAME, SEPARATOR, NAME, MAX_DEPTH - 1));

@@ -236,6 +236,9 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
   private void checkJoiner(PendingJoiner joiner, RoundInput roundInput) {
     long backlog = joiner.peer.bulkStream.unsentBytes();
     long nowNs = context.environment().nowNs();
+    if (backlog > 0) {
+      context.expectedJoiners().onSendingState(joiner.peer.memberInfo.rank());
+    }
     PeerMessage.JoinRequest joinRequest = joiner.joinRequest;
     if (joiner.hasTicket) {
       joiner.ticketDeadlineNs = backlog > 0 ? ticketDeadlineNs(nowNs) : joiner.ticketDeadlineNs;

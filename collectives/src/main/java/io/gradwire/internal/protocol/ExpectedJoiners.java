@@ -41,6 +41,13 @@ public final class ExpectedJoiners {
     }
   }
 
+  /** Starts the wait again, since this rank is still being sent its state. */
+  synchronized void onSendingState(int rank) {
+    if (inThisRound.contains(rank)) {
+      deadlineNs = environment.nowNs() + config.peerTimeoutNs();
+    }
+  }
+
   /** Whether the running round should wait for a rank that is not among these members. */
   synchronized boolean isAnyMissingFrom(List<Integer> members) {
     return !members.containsAll(inThisRound) && environment.nowNs() < deadlineNs;

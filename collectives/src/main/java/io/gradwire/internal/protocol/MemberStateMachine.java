@@ -55,6 +55,7 @@ public final class MemberStateMachine {
   /** Whether this worker has been evicted, and has finished no round since. */
   private boolean evicted;
 
+  private volatile boolean failsIfEvicted;
   private boolean leaving;
   private boolean closed;
 
@@ -108,9 +109,21 @@ public final class MemberStateMachine {
     }
   }
 
+  /** Makes an eviction fail the group for this worker. Any thread may call it. */
+  public void failIfEvicted() {
+    failsIfEvicted = true;
+  }
+
   private void rejoin(String reason) {
     if (incarnation.wasMember() && !config.isElastic()) {
       throw new GroupLostException(incarnation.self() + " is out of the group: " + reason);
+    }
+    if (incarnation.isActiveMember() && failsIfEvicted) {
+      throw new GroupLostException(
+          incarnation.self()
+              + " was evicted, since "
+              + reason
+              + "; start this worker again, and raise GRADWIRE_PEER_TIMEOUT if it was only slow");
     }
     if (incarnation.isActiveMember()) {
       LOG.warn(

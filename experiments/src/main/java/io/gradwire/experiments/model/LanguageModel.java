@@ -71,6 +71,11 @@ final class LanguageModel extends DjlTrainableModel {
     return new Score((double) correct / context, total.sum());
   }
 
+  @Override
+  public boolean canScore() {
+    return pipeline == null || pipeline.isReplicaRunning();
+  }
+
   private double meanLoss(ExampleSet examples) {
     try (NDManager step = model.getNDManager().newSubManager()) {
       Batch text = load(examples, step);

@@ -167,11 +167,6 @@ final class TrainOptions {
 
   /** Rejects flags that cannot work in a job with these settings. */
   void requireCompatible(WorkerSettings settings) {
-    if (language.stages > 1 && settings.isElastic()) {
-      throw new IllegalArgumentException(
-          "a model in stages cannot go on without a worker; leave out --min-members, and use"
-              + " --restarts with --checkpoint");
-    }
     if (evalEvery != null
         && !ConsistencyMode.parse(settings.serverSettings().consistency()).isSync()) {
       throw new IllegalArgumentException(

@@ -25,7 +25,7 @@ public interface PipelineStage<T> extends AutoCloseable {
    *
    * @param split describes how the model is split, in the same text on all ranks
    * @param stageFactory creates this worker's stage, or throws if the model cannot be split
-   * @throws IllegalArgumentException on every rank, if a factory throws or the world is elastic
+   * @throws IllegalArgumentException on every rank, if a factory throws
    * @throws MismatchException if the ranks' options or splits differ
    */
   static <T> Pipeline<T> openPipeline(
@@ -63,6 +63,13 @@ public interface PipelineStage<T> extends AutoCloseable {
 
   /** Ends a training batch: calls {@link ReplicaDriver#onBatch}, and applies any pending update. */
   void update(int examples);
+
+  /**
+   * Drops the gradient, and ends the training batch if one has begun, whose passes are closed by
+   * then. An elastic pipeline calls it around a step in which this stage has no whole batch. A
+   * stage whose {@link #beginBatch} clears everything need do nothing.
+   */
+  default void discardGradient() {}
 
   /** Calls {@link ReplicaDriver#endEpoch}, and counts the epoch if the model has a counter. */
   void endEpoch();

@@ -112,6 +112,12 @@ public final class DjlBlockReplica {
     step(examples);
   }
 
+  /** Zeroes the gradients, and undoes what the passes have done to running statistics. */
+  void discardGradient() {
+    adapter.collectGradient();
+    adapter.clearGradient();
+  }
+
   /**
    * Ends an epoch together with the other ranks. Gradients that no step has used are kept for the
    * next step, as in DJL's own trainer. Returns whether there are any such gradients.

@@ -174,6 +174,12 @@ public final class DjlStage implements PipelineStage<NDList> {
   }
 
   @Override
+  public void discardGradient() {
+    closeCollector();
+    requireNonNull(blockReplica).discardGradient();
+  }
+
+  @Override
   public void endEpoch() {
     requireNonNull(blockReplica).endEpoch();
   }

@@ -27,6 +27,11 @@ public interface TrainableModel extends AutoCloseable {
    */
   Score score(ExampleSet examples);
 
+  /** False while this stage's replica of an elastic pipeline is stopped. */
+  default boolean canScore() {
+    return true;
+  }
+
   Tensor weights();
 
   /** Replaces the weights, in the order of {@link #weights}. No replica may be open. */

@@ -2,7 +2,6 @@ package io.gradwire.experiments.train.run;
 
 import io.gradwire.compress.Compression;
 import java.util.List;
-import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -48,7 +47,7 @@ public record TrainingResult(
 
   /** Whether the replicas of each stage hold the same weights. */
   public boolean weightsAgree() {
-    return IntStream.range(0, weightHashes.size())
-        .allMatch(i -> weightHashes.get(i).equals(weightHashes.get(i % stages)));
+    // Every stage has a worker, and different stages have different weights.
+    return weightHashes.stream().distinct().count() <= stages;
   }
 }

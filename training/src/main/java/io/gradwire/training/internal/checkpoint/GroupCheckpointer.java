@@ -37,6 +37,22 @@ public final class GroupCheckpointer {
 
     /** Every member calls it with the same lineage. */
     void setLineage(RunLineage lineage);
+
+    static LineageStore inMemory(RunLineage first) {
+      return new LineageStore() {
+        private RunLineage own = first;
+
+        @Override
+        public RunLineage lineage() {
+          return own;
+        }
+
+        @Override
+        public void setLineage(RunLineage lineage) {
+          own = lineage;
+        }
+      };
+    }
   }
 
   private final ReplicaGroup world;
@@ -67,22 +83,7 @@ public final class GroupCheckpointer {
 
   /** Keeps the lineage in memory, for a group that has no joiners. */
   public GroupCheckpointer(ReplicaGroup world, CheckpointContents state, RunLineage first) {
-    this(
-        world,
-        state,
-        new LineageStore() {
-          private RunLineage own = first;
-
-          @Override
-          public RunLineage lineage() {
-            return own;
-          }
-
-          @Override
-          public void setLineage(RunLineage lineage) {
-            own = lineage;
-          }
-        });
+    this(world, state, LineageStore.inMemory(first));
   }
 
   public RunLineage lineage() {

@@ -49,6 +49,10 @@ class LocalSgd implements AutoCloseable {
   private final ElasticModelLifecycle lifecycle;
 
   private long stepsSinceExchange;
+
+  /** How many of those had no batch. */
+  private long emptySteps;
+
   private long stepsSinceSync;
   private boolean driftReported;
 
@@ -152,6 +156,7 @@ class LocalSgd implements AutoCloseable {
    */
   void onStep(double stepExamples, boolean due) {
     WorkerContext.of(world).onServerStep();
+    emptySteps = stepsSinceExchange == 0 ? 0 : emptySteps;
     stepsSinceExchange++;
     stepsSinceSync++;
     meanBatch =
@@ -163,6 +168,17 @@ class LocalSgd implements AutoCloseable {
 
     synced = false;
     workerWeights.onStep(stepExamples);
+    if (due) {
+      awaitAndAdopt();
+      exchange(mayOverlap());
+    }
+  }
+
+  /** Counts a step that this worker has left to the others, so that all exchange together. */
+  void onStepWithoutBatch(boolean due) {
+    emptySteps = stepsSinceExchange == 0 ? 1 : emptySteps + 1;
+    stepsSinceExchange++;
+    synced = false;
     if (due) {
       awaitAndAdopt();
       exchange(mayOverlap());
@@ -195,7 +211,7 @@ class LocalSgd implements AutoCloseable {
   private void exchange(boolean overlaps) {
     // Weight each rank by its mean batch size. A rank with fewer steps already has a smaller
     // change.
-    double weight = meanBatch;
+    double weight = emptySteps == stepsSinceExchange ? 0 : meanBatch;
     if (!workerWeights.prepareExchange(model.step())) {
       reducer.markNotFinite();
     }

@@ -78,6 +78,14 @@ public final class LocalSgdStrategy extends LocalSgd implements ReducerStrategy 
   }
 
   @Override
+  public void stepWithoutBatch() {
+    beginBatch();
+    boolean due = isExchangeDue();
+    model.setStep(model.step() + 1);
+    onStepWithoutBatch(due);
+  }
+
+  @Override
   public void sync(boolean endsEpoch) {
     adoptGroupState();
     model.beginLocalBatch();

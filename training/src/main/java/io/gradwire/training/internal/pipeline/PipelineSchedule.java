@@ -49,6 +49,7 @@ final class PipelineSchedule<T> implements AutoCloseable {
 
   private final Deque<PipelineStage.Pass<T>> inFlight = new ArrayDeque<>();
 
+  /** In {@code all}, the neighbouring stages have the ranks next to this worker's. */
   PipelineSchedule(
       PipelineStage<T> stage,
       StageCoordinates coordinates,
@@ -77,6 +78,10 @@ final class PipelineSchedule<T> implements AutoCloseable {
 
   Map<String, ActivationEndpoint> channels() {
     return channels;
+  }
+
+  long bytesSent() {
+    return channels.values().stream().mapToLong(ActivationChannel::bytesSent).sum();
   }
 
   void prefetch(long[] samples) {

@@ -13,7 +13,6 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.GroupCommunicator;
-import io.gradwire.training.ActivationChannel;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.Replica;
@@ -30,6 +29,7 @@ import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Locale;
+import java.util.Map;
 import java.util.Optional;
 import java.util.OptionalDouble;
 import java.util.function.BooleanSupplier;
@@ -42,19 +42,17 @@ import org.jspecify.annotations.Nullable;
  * the replica's stages, and a {@link DefaultReplica} makes each update together with the same stage
  * of the other replicas.
  *
- * <p>A call that fails leaves the stages inconsistent, so it ends the pipeline on every worker. The
- * one exception is a checkpoint that cannot be written or read, since all workers learn of that
- * together.
+ * <p>A call that fails leaves the stages inconsistent, so it ends the pipeline on every worker, or
+ * in an elastic job takes this worker out of it. The one exception is a checkpoint that cannot be
+ * written or read, since all workers learn of that together.
  */
 public final class PipelineWorker<T> implements Pipeline<T> {
 
   private final StageCoordinates coordinates;
   private final PipelineStage<T> stage;
-  private final PipelineGroups groups;
-  private final StageCallChecker callChecker;
+  private final PipelinePeers<T> peers;
   private final DefaultReplica replica;
   private final ReducerStrategy strategy;
-  private final PipelineSchedule<T> schedule;
   private final GroupCheckpointer checkpointer;
   private final ClosedRunRegistry closedRuns;
   private final String split;
@@ -64,48 +62,50 @@ public final class PipelineWorker<T> implements Pipeline<T> {
   private PipelineWorker(
       StageCoordinates coordinates,
       PipelineStage<T> stage,
-      PipelineGroups groups,
+      PipelinePeers<T> peers,
       PipelineOptions options,
       ClosedRunRegistry closedRuns,
       String split) {
     this.coordinates = coordinates;
     this.stage = stage;
-    this.groups = groups;
+    this.peers = peers;
     this.closedRuns = closedRuns;
     this.split = split;
-    callChecker = new StageCallChecker(groups.replicaStages, coordinates);
     DefaultReplica openedReplica = null;
-    PipelineSchedule<T> openedSchedule = null;
+    GroupCheckpointer.LineageStore lineage;
     try {
-
       openedReplica =
           (DefaultReplica)
-              stage.replicate(groups.stageReplicas, ReplicaOptions.of(options.gradients()));
+              stage.replicate(peers.stageReplicas(), ReplicaOptions.of(options.gradients()));
       replica = openedReplica;
       if (!coordinates.isFirst()) {
         replica.progress().ignoreSamples();
       }
       // A sub-group never uses parameter servers.
       strategy = (ReducerStrategy) replica.strategy();
-      openedSchedule = new PipelineSchedule<>(stage, coordinates, options, groups.all);
-      schedule = openedSchedule;
-      groups.all.gather(
-          CallSignature.of("pipeline").with(SignatureField.STAGE_STEP, replica.step()),
-          new byte[0]);
+      lineage = GroupCheckpointer.LineageStore.inMemory(closedRuns.lineageFor(id()));
+      peers.start(replica, lineage);
     } catch (RuntimeException | Error e) {
-      groups.abandon(e);
-      try (PipelineGroups ours = groups;
-          Replica made = openedReplica;
-          PipelineSchedule<T> opened = openedSchedule) {
-        throw e;
+      peers.abandon(e);
+      try (peers;
+          Replica made = openedReplica) {
+        peers.closeChannels();
+      } catch (RuntimeException closing) {
+        e.addSuppressed(closing);
       }
+      throw e;
     }
-    ReplicaGroup all = ReplicaGroup.of(groups.all);
+    ReplicaGroup all = peers.all();
     checkpointer =
         new GroupCheckpointer(
             all,
-            new StageCheckpoint(all, coordinates, replica, strategy, schedule.channels()),
-            closedRuns.lineageFor(id()));
+            new StageCheckpoint(
+                all,
+                coordinates,
+                replica,
+                strategy,
+                () -> peers.schedule().map(PipelineSchedule::channels).orElse(Map.of())),
+            lineage);
   }
 
   private ClosedRunRegistry.ModelId id() {
@@ -119,12 +119,7 @@ public final class PipelineWorker<T> implements Pipeline<T> {
       String split,
       Function<StageCoordinates, PipelineStage<T>> stageFactory) {
     GroupCommunicator world = GroupCommunicator.of(communicator);
-    if (world.settings().isElastic()) {
-      throw new IllegalArgumentException(
-          "a pipeline cannot go on without one of its workers; unset GRADWIRE_MIN_MEMBERS, and"
-              + " resume from a checkpoint after a loss");
-    }
-    CallSignature configSignature = configSignature(options, split);
+    CallSignature configSignature = configSignature("pipeline", options, split);
     StageCoordinates coordinates;
     PipelineStage<T> stage;
     try {
@@ -145,13 +140,20 @@ public final class PipelineWorker<T> implements Pipeline<T> {
       throw e;
     }
     try {
+      Optional<Long> nonce = checkAllRanks(world, configSignature, "");
+      PipelinePeers<T> peers =
+          world.settings().isElastic()
+              ? new ElasticPipelinePeers<>(
+                  world,
+                  coordinates,
+                  stage,
+                  options,
+                  configSignature("pipeline call", options, split),
+                  nonce)
+              : new FixedPipelinePeers<>(
+                  world, coordinates, stage, options, "pipeline" + nonce.orElseThrow());
       return new PipelineWorker<>(
-          coordinates,
-          stage,
-          new PipelineGroups(world, coordinates, checkAllRanks(world, configSignature, "")),
-          options,
-          ClosedRunRegistry.of(world),
-          split);
+          coordinates, stage, peers, options, ClosedRunRegistry.of(world), split);
     } catch (RuntimeException | Error e) {
       try (stage) {
         throw e;
@@ -159,25 +161,33 @@ public final class PipelineWorker<T> implements Pipeline<T> {
     }
   }
 
-  private static CallSignature configSignature(PipelineOptions options, String split) {
-    return CallSignature.of("pipeline")
+  private static CallSignature configSignature(
+      String title, PipelineOptions options, String split) {
+    return CallSignature.of(title)
         .with(SignatureField.PIPELINE_SHAPE, options.stages(), options.microBatches())
         .with(SignatureField.OPTION, "activations", options.activations().compression())
         .with(SignatureField.OPTION, "gradients", options.gradients())
         .with(SignatureField.MODEL_DETAIL, split);
   }
 
-  /** Fails if any rank reports an error, and otherwise returns an unused name for the groups. */
-  private static String checkAllRanks(
+  /**
+   * Fails if any rank reports an error, and otherwise returns a number that no earlier pipeline
+   * had. Returns empty on a worker that is joining a running job.
+   */
+  private static Optional<Long> checkAllRanks(
       GroupCommunicator world, CallSignature configSignature, String error) {
-    Optional<String> firstError = ReplicaGroup.of(world).gatherFirstError(configSignature, error);
-    if (firstError.isPresent()) {
-      throw new IllegalArgumentException(firstError.get());
-    }
-    return "pipeline" + world.allReduce(Tensor.wrap(new float[1]), ReduceOp.SUM).number();
+    return world.callIfMember(
+        () -> {
+          Optional<String> firstError =
+              ReplicaGroup.of(world).gatherFirstError(configSignature, error);
+          if (firstError.isPresent()) {
+            throw new IllegalArgumentException(firstError.get());
+          }
+          return world.allReduce(Tensor.wrap(new float[1]), ReduceOp.SUM).number();
+        });
   }
 
-  /** Runs a pipeline call, and ends the pipeline on every worker if it throws. */
+  /** Runs a pipeline call, and abandons the other workers if it throws. */
   private <R> R guard(Supplier<R> call) {
     if (closed) {
       throw new IllegalStateException("the pipeline is closed");
@@ -196,15 +206,18 @@ public final class PipelineWorker<T> implements Pipeline<T> {
 
   private void fail(Throwable cause) {
     failure = cause;
-    groups.abandon(cause);
+    peers.abandon(cause);
   }
 
-  private void runOnAllStages(Operation operation, Runnable call) {
-    guard(
+  /** Returns false if a new worker has left the call out, because the others have passed it. */
+  private boolean runOnAllStages(Operation operation, Runnable call) {
+    return guard(
         () -> {
-          callChecker.announce(operation, step(), 0);
-          call.run();
-          return operation;
+          boolean runs = peers.begin(operation);
+          if (runs) {
+            call.run();
+          }
+          return runs;
         });
   }
 
@@ -213,11 +226,8 @@ public final class PipelineWorker<T> implements Pipeline<T> {
     return guard(
         () -> {
           requireBatch(samples.length, inputs, labels);
-          schedule.prefetch(samples);
-          callChecker.announce(Operation.TRAIN, step(), samples.length);
-          double loss = schedule.train(samples, inputs, labels);
-          stage.update(samples.length);
-          return lossIfLastStage(loss);
+          peers.schedule().ifPresent(schedule -> schedule.prefetch(samples));
+          return lossIfLastStage(peers.train(samples, inputs, labels));
         });
   }
 
@@ -226,13 +236,12 @@ public final class PipelineWorker<T> implements Pipeline<T> {
     return guard(
         () -> {
           requireBatch(examples, inputs, labels);
-          callChecker.announce(Operation.EVALUATE, step(), examples);
-          return lossIfLastStage(schedule.evaluate(examples, inputs, labels));
+          return lossIfLastStage(peers.evaluate(examples, inputs, labels));
         });
   }
 
-  private OptionalDouble lossIfLastStage(double loss) {
-    return coordinates.isLast() ? OptionalDouble.of(loss) : OptionalDouble.empty();
+  private OptionalDouble lossIfLastStage(OptionalDouble loss) {
+    return coordinates.isLast() ? loss : OptionalDouble.empty();
   }
 
   private void requireBatch(int examples, @Nullable T inputs, @Nullable T labels) {
@@ -269,7 +278,7 @@ public final class PipelineWorker<T> implements Pipeline<T> {
     requireNonNull(samples, "samples");
     guard(
         () -> {
-          schedule.prefetch(samples);
+          peers.schedule().ifPresent(schedule -> schedule.prefetch(samples));
           return samples;
         });
   }
@@ -285,12 +294,8 @@ public final class PipelineWorker<T> implements Pipeline<T> {
         Operation.SYNC,
         () -> {
           replica.sync();
-          gatherFullModel();
+          stage.gatherFullModel(peers::broadcastStage);
         });
-  }
-
-  private void gatherFullModel() {
-    stage.gatherFullModel((weights, owner) -> groups.replicaStages.broadcast(weights, owner));
   }
 
   @Override
@@ -323,22 +328,28 @@ public final class PipelineWorker<T> implements Pipeline<T> {
     }
   }
 
+  /** A new worker that leaves the call out has the running model, and so returns true. */
   private boolean runCheckpointOperation(Operation operation, BooleanSupplier work) {
-    runOnAllStages(
-        operation,
-        () -> {
-          schedule.flush();
-          strategy.awaitExchange();
-          // A replica that still trains waits in its stage's group, and would never reach a call in
-          // the group of all workers. So detect the mismatch here.
-          groups.stageReplicas.gather(
-              CallSignature.of(operation == Operation.SAVE ? "save" : "restore"), new byte[0]);
-          if (operation == Operation.SAVE) {
-            strategy.equalizeWeights();
-          }
-        });
+    boolean runs =
+        runOnAllStages(
+            operation,
+            () -> {
+              peers.flush();
+              strategy.awaitExchange();
+              // A replica that still trains waits in its stage's group, and would never reach a
+              // call in
+              // the group of all workers. So detect the mismatch here.
+              peers
+                  .stageReplicas()
+                  .gather(
+                      CallSignature.of(operation == Operation.SAVE ? "save" : "restore"),
+                      new byte[0]);
+              if (operation == Operation.SAVE) {
+                strategy.equalizeWeights();
+              }
+            });
     try {
-      return work.getAsBoolean();
+      return !runs || work.getAsBoolean();
     } catch (CheckpointException | UncheckedIOException onEveryRank) {
       throw onEveryRank;
     } catch (RuntimeException | Error e) {
@@ -364,7 +375,12 @@ public final class PipelineWorker<T> implements Pipeline<T> {
 
   @Override
   public long activationBytesSent() {
-    return schedule.channels().values().stream().mapToLong(ActivationChannel::bytesSent).sum();
+    return peers.activationBytesSent();
+  }
+
+  @Override
+  public boolean isReplicaRunning() {
+    return !closed && failure == null && peers.schedule().isPresent();
   }
 
   @Override
@@ -374,7 +390,9 @@ public final class PipelineWorker<T> implements Pipeline<T> {
 
   @Override
   public long epoch() {
-    return replica.epoch();
+    long epoch = replica.epoch();
+    peers.onEpochRead(epoch);
+    return epoch;
   }
 
   @Override
@@ -392,15 +410,15 @@ public final class PipelineWorker<T> implements Pipeline<T> {
    * the result.
    */
   private void gatherFullModelOnClose() {
-    if (stage.isFullModelStale()) {
-      try {
-        callChecker.announce(Operation.CLOSE, step(), 0);
+    try {
+      peers.flush();
+      if (peers.beginClose()) {
         strategy.equalizeWeights();
-        gatherFullModel();
-      } catch (RuntimeException | Error e) {
-        fail(e);
-        throw e;
+        stage.gatherFullModel(peers::broadcastStage);
       }
+    } catch (RuntimeException | Error e) {
+      fail(e);
+      throw e;
     }
   }
 
@@ -414,15 +432,15 @@ public final class PipelineWorker<T> implements Pipeline<T> {
       return;
     }
     closed = true;
-    try (groups;
+    try (peers;
         stage;
-        replica;
-        GroupCommunicator all = groups.all;
-        GroupCommunicator replicaStages = groups.replicaStages;
-        schedule) {
-      if (failure == null && groups.areIntact()) {
-        schedule.flush();
-        gatherFullModelOnClose();
+        replica) {
+      try {
+        if (failure == null && peers.isIntact()) {
+          gatherFullModelOnClose();
+        }
+      } finally {
+        peers.closeChannels();
       }
     } finally {
       checkpointer.close();

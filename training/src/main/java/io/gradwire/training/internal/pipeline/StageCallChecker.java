@@ -30,7 +30,7 @@ final class StageCallChecker {
     RESTORE("restore or resume"),
     CLOSE("close");
 
-    private final String method;
+    final String method;
 
     Operation(String method) {
       this.method = method;

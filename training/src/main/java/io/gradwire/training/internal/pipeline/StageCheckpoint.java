@@ -21,6 +21,7 @@ import java.util.HashMap;
 import java.util.Locale;
 import java.util.Map;
 import java.util.function.Consumer;
+import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -38,14 +39,14 @@ final class StageCheckpoint implements CheckpointContents {
   private final StageCoordinates coordinates;
   private final DefaultReplica replica;
   private final ReducerStrategy strategy;
-  private final Map<String, ActivationEndpoint> channels;
+  private final Supplier<Map<String, ActivationEndpoint>> channels;
 
   StageCheckpoint(
       ReplicaGroup group,
       StageCoordinates coordinates,
       DefaultReplica replica,
       ReducerStrategy strategy,
-      Map<String, ActivationEndpoint> channels) {
+      Supplier<Map<String, ActivationEndpoint>> channels) {
     this.group = group;
     this.coordinates = coordinates;
     this.replica = replica;
@@ -73,7 +74,7 @@ final class StageCheckpoint implements CheckpointContents {
   /** Writes the buffers first, so that they exist whenever the stage's file does. */
   @Override
   public boolean write(Path file, Consumer<CheckpointWriter> header) {
-    channels.forEach((name, end) -> end.save(buffersBeside(file, name)));
+    channels.get().forEach((name, end) -> end.save(buffersBeside(file, name)));
     return strategy
         .checkpointContents()
         .write(file, header.andThen(out -> out.put(STAGES, coordinates.stages())));
@@ -116,13 +117,15 @@ final class StageCheckpoint implements CheckpointContents {
     group.runOnAllRanks(
         RESTORE,
         () ->
-            channels.forEach(
-                (name, end) ->
-                    restoreBuffers(
-                        isLegacy
-                            ? legacy.buffers(selection.id(), name)
-                            : buffersBeside(ownFile, name),
-                        end)));
+            channels
+                .get()
+                .forEach(
+                    (name, end) ->
+                        restoreBuffers(
+                            isLegacy
+                                ? legacy.buffers(selection.id(), name)
+                                : buffersBeside(ownFile, name),
+                            end)));
     try {
       strategy.checkpointContents().load(selection);
       strategy.onCheckpointLoaded();

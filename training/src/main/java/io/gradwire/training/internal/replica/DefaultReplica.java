@@ -159,6 +159,11 @@ public final class DefaultReplica implements ReplicaDriver {
     return found;
   }
 
+  /** Lets a pipeline keep its stages at one step. All replicas of the stage must call it. */
+  public void setStep(long step) {
+    model.setStep(step);
+  }
+
   /** Called after a checkpoint has been loaded into the model, here or by a pipeline. */
   public void onRestored() {
     // The gradient has served as scratch, and a framework may add the next batch's to it.

@@ -17,6 +17,12 @@ public interface ReducerStrategy extends SyncStrategy {
    */
   default void equalizeWeights() {}
 
+  /**
+   * Makes the step that the other replicas are making, for a stage that has no gradient. It counts
+   * even if no replica has one, so that all stages of a pipeline stay at the same step.
+   */
+  void stepWithoutBatch();
+
   /** Called before the pipeline loads the contents. */
   default void awaitExchange() {}
 

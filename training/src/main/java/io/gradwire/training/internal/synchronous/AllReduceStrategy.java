@@ -53,6 +53,17 @@ public final class AllReduceStrategy extends SynchronousStrategy implements Redu
   }
 
   @Override
+  public void stepWithoutBatch() {
+    beginBatch();
+    Round round = reduce(0);
+    if (ModelState.isStep(round)) {
+      model.apply(round);
+    } else {
+      model.setStep(model.step() + 1);
+    }
+  }
+
+  @Override
   protected boolean isJoining() {
     return world.view().isJoining();
   }
