@@ -11,6 +11,8 @@ module io.gradwire.training {
       io.gradwire.server;
   exports io.gradwire.training.internal.agreement to
       io.gradwire.server;
+  exports io.gradwire.training.internal.data to
+      io.gradwire.server;
   exports io.gradwire.training.internal.modelstate to
       io.gradwire.server;
   exports io.gradwire.training.internal.replica to

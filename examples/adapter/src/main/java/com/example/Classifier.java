@@ -1,67 +1,57 @@
 package com.example;
 
 import com.example.LogisticModel.Example;
-import io.gradwire.Communicator;
-import io.gradwire.training.ReplicaOptions;
-import io.gradwire.training.adapter.ReplicaDriver;
+import io.gradwire.training.TrainingOptions;
+import io.gradwire.training.adapter.TrainingLoop;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.Locale;
-import java.util.SplittableRandom;
 import java.util.stream.IntStream;
 
-/** Trains a {@link LogisticModel} on a group. The argument is a spec, by default {@code local}. */
+/**
+ * Trains a {@link LogisticModel} to tell whether a handwritten digit is odd. The arguments are the
+ * job's folder and a spec, by default {@code local}.
+ */
 public final class Classifier {
-  static final int FEATURES = 32;
-  private static final int EPOCHS = 5;
-  private static final int BATCHES = 50;
-  private static final int BATCH_SIZE = 16;
+  static final int FEATURES = Digits.PIXELS;
+  private static final Digits TRAINING_SET = Digits.load(false);
 
   private Classifier() {}
 
   public static void main(String[] args) {
+    TrainingOptions options =
+        TrainingOptions.of(Path.of(args.length > 0 ? args[0] : "digits-adapter"))
+            .compression(args.length > 1 ? args[1] : "local")
+            .epochs(8)
+            .batchSize(16);
     LogisticModel model = new LogisticModel(FEATURES, 1);
-    ReplicaOptions options = ReplicaOptions.of(args.length > 0 ? args[0] : "local");
 
-    try (Communicator world = Communicator.fromEnvironment();
-        ReplicaDriver replica = ReplicaDriver.open(world, new LogisticAdapter(model), options)) {
-      while (replica.epoch() < EPOCHS) {
-        for (int batch = world.rank(); batch < BATCHES; batch += world.size()) {
-          model.backward(examples(IntStream.range(batch * BATCH_SIZE, (batch + 1) * BATCH_SIZE)));
-          replica.onBatch(BATCH_SIZE); // In place of model.step().
-        }
-        replica.endEpoch();
-      }
-      System.out.println(
-          String.format(
-              Locale.ROOT,
-              "rank %d of %d: accuracy %.3f, weights %08x",
-              world.rank(),
-              world.size(),
-              accuracy(model),
-              Arrays.hashCode(model.weights)));
-    }
+    TrainingLoop.of(
+            new LogisticAdapter(model),
+            batch -> model.backward(examples(Arrays.stream(batch).mapToInt(Math::toIntExact))),
+            to -> Files.writeString(to.resolve("weights.txt"), Arrays.toString(model.weights)))
+        .run(TRAINING_SET.labels().length, options);
+
+    System.out.println(
+        String.format(
+            Locale.ROOT,
+            "accuracy %.3f, weights %08x",
+            accuracy(model, Digits.load(true)),
+            Arrays.hashCode(model.weights)));
   }
 
-  /** The examples with these numbers. The label says on which side of a plane a point lies. */
+  /** The training examples with these numbers, which wrap around. */
   static Example[] examples(IntStream numbers) {
-    return numbers.mapToObj(Classifier::example).toArray(Example[]::new);
+    return numbers
+        .map(number -> Math.floorMod(number, TRAINING_SET.labels().length))
+        .mapToObj(i -> new Example(TRAINING_SET.images()[i], TRAINING_SET.labels()[i] % 2))
+        .toArray(Example[]::new);
   }
 
-  private static Example example(int number) {
-    SplittableRandom random = new SplittableRandom(number);
-    float[] features = new float[FEATURES];
-    double side = 0;
-    for (int i = 0; i < FEATURES; i++) {
-      features[i] = (float) random.nextGaussian();
-      side += Math.sin(i) * features[i];
-    }
-    return new Example(features, side > 0 ? 1 : 0);
-  }
-
-  /** The share of right answers on examples that no rank has trained on. */
-  private static double accuracy(LogisticModel model) {
-    return Arrays.stream(examples(IntStream.range(-1000, 0)))
-        .mapToInt(each -> Math.round(model.predict(each.features())) == each.label() ? 1 : 0)
+  private static double accuracy(LogisticModel model, Digits test) {
+    return IntStream.range(0, test.labels().length)
+        .map(i -> Math.round(model.predict(test.images()[i])) == test.labels()[i] % 2 ? 1 : 0)
         .average()
         .orElseThrow();
   }

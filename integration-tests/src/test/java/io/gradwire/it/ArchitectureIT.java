@@ -145,6 +145,7 @@ class ArchitectureIT {
             "..internal.exchange",
             "..internal.mesh",
             "..internal.protocol",
+            "..training.internal.data",
             "..server.internal.handler",
             "..server.internal.client",
             "..server.internal.state",
@@ -175,10 +176,17 @@ class ArchitectureIT {
         .orShould()
         .callMethod(System.class, "exit", int.class)
         .orShould()
-        .callMethod(Runtime.class, "addShutdownHook", Thread.class)
-        .orShould()
         .dependOnClassesThat()
         .haveSimpleName("ObjectInputStream")
+        .check(ALL);
+    // A program asks for this one hook by making the one call that trains.
+    noClasses()
+        .that()
+        .resideOutsideOfPackages(PROGRAMS)
+        .and()
+        .doNotHaveSimpleName("ShutdownHandover")
+        .should()
+        .callMethod(Runtime.class, "addShutdownHook", Thread.class)
         .check(ALL);
   }
 
@@ -233,6 +241,7 @@ class ArchitectureIT {
             GradientReducer GradwireException GroupLostException MismatchException NotJoinedException
             ParameterServer ParameterServer$Builder ServerClient ServerClient$Builder ServerTensor
             TensorOptions Receipt
+            DataAssignment TrainingOptions TrainingLoop TrainingLoop$Exporter
             Replica ReplicaOptions LocalUpdates Pipeline PipelineOptions
             ShardedParameters ShardedParameters$Pass ShardedParameters$Shard ShardingOptions
             ActivationChannel ActivationChannel$Upstream ActivationChannel$Downstream

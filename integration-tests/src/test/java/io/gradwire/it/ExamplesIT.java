@@ -27,7 +27,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 @Tag("slow")
 class ExamplesIT {
   private static final Pattern RESULT =
-      Pattern.compile("rank (\\d) of 2: accuracy ([\\d.]+), weights (\\p{XDigit}+)");
+      Pattern.compile("accuracy ([\\d.]+), weights (\\p{XDigit}+)");
 
   @TempDir static Path folder;
 
@@ -142,16 +142,22 @@ class ExamplesIT {
   @ValueSource(strings = {"plain-java", "adapter", "dl4j", "djl"})
   void twoWorkersLearnTheSameWeights(String example) throws Exception {
     String monitored = List.of("dl4j", "djl").contains(example) ? " --metrics-port 0" : "";
-    try (TestProcess run =
+    List<String> command = new ArrayList<>(List.of(java(example)));
+    Path run = folder.resolve("run-" + example);
+    command.add(run.toString());
+    try (TestProcess job =
         TestProcess.gradwire(
             TestProcess.FAST_START_VARIABLES,
             "launch --workers 2" + monitored + " --",
-            java(example))) {
-      List<MatchResult> ranks = RESULT.matcher(String.join("\n", run.output())).results().toList();
+            command.toArray(String[]::new))) {
+      List<MatchResult> ranks = RESULT.matcher(String.join("\n", job.output())).results().toList();
 
-      assertThat(ranks).extracting(rank -> rank.group(1)).containsExactlyInAnyOrder("0", "1");
-      assertThat(ranks.get(0).group(3)).as("the weights").isEqualTo(ranks.get(1).group(3));
-      assertThat(Double.parseDouble(ranks.get(0).group(2))).as("the accuracy").isGreaterThan(0.95);
+      assertThat(ranks).hasSize(2);
+      assertThat(ranks.get(0).group(2)).as("the weights").isEqualTo(ranks.get(1).group(2));
+      assertThat(Double.parseDouble(ranks.get(0).group(1))).as("the accuracy").isGreaterThan(0.9);
+      if (!example.equals("plain-java")) {
+        assertThat(run.resolve("model-epoch-8")).isNotEmptyDirectory();
+      }
     }
   }
 

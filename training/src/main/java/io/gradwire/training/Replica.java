@@ -6,6 +6,7 @@ import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Compression;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
+import java.util.List;
 import java.util.Optional;
 
 /**
@@ -35,6 +36,29 @@ public interface Replica extends AutoCloseable {
    * waited for.
    */
   Optional<Round> lastRound();
+
+  /**
+   * Divides a data set among the workers, so that the group trains on each sample once in an epoch,
+   * in a seeded order. A lost worker's samples go to the others, a joiner takes up the running
+   * epoch, and checkpoints keep the position. Every rank calls it once, with the same arguments,
+   * before or after {@link #resume}.
+   *
+   * <p>A pipeline's replicas, and workers that train through parameter servers, each get the same
+   * samples in every epoch instead. See {@link #missingShards}.
+   *
+   * @param size the number of samples in the whole data set
+   * @param batchSize the samples in one worker's batch
+   * @throws IllegalArgumentException if there are fewer samples than workers, or a checkpoint has
+   *     been loaded in the middle of an epoch with another size or seed
+   */
+  DataAssignment assignData(long size, int batchSize, long seed);
+
+  /**
+   * The ranks, or a pipeline's replicas, that had no worker in the latest step, so that nobody
+   * trained on their data. Each change is also logged. It is empty while {@link #assignData} moves
+   * their samples to the others, and under {@code ssp} and {@code async}.
+   */
+  List<Integer> missingShards();
 
   /**
    * Brings all ranks to the same weights. It applies the updates of ranks that still have batches,

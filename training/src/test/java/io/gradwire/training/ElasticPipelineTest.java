@@ -161,6 +161,51 @@ class ElasticPipelineTest {
     assertThat(resumed).containsExactly(weights.get(0), weights.get(1));
   }
 
+  @ParameterizedTest
+  @CsvSource({"none, 1", "local:density=0.25, 2"})
+  void aReplacementTakesUpTheBatchesThatWereAssignedToItsReplica(String gradients, int victim)
+      throws Exception {
+    AtomicLong epochs = new AtomicLong(Long.MAX_VALUE);
+    Set<List<Integer>> missing = ConcurrentHashMap.newKeySet();
+    try (ElasticGroup group = new ElasticGroup(4, 2)) {
+      ElasticGroup.ReplacedWork<float[]> work =
+          (world, isReplacement) -> {
+            LinearStage stage = new LinearStage();
+            try (Pipeline<float[][]> pipeline = stage.open(world, TWO.gradients(gradients))) {
+              stage.beforeForward =
+                  () -> {
+                    if (isReplacement && stage.order.isEmpty()) {
+                      epochs.set(pipeline.epoch() + 2);
+                    }
+                    if (!isReplacement && world.rank() == victim && pipeline.step() == 8) {
+                      throw new KilledWorker(group, world);
+                    }
+                  };
+              DataAssignment data = pipeline.assignData(41, 4, 1);
+              while (pipeline.epoch() < epochs.get()) {
+                for (long[] batch : data) {
+                  train(pipeline, batch);
+                  missing.add(pipeline.missingShards());
+                }
+              }
+              assertThat(pipeline.isReplicaRunning()).isTrue();
+            }
+            return stage.weights;
+          };
+      assertStagesAreEqual(
+          group.run(
+              world -> {
+                try {
+                  return work.run(world, false);
+                } catch (KilledWorker killed) {
+                  return group.start(world.rank(), late -> work.run(late, true)).get();
+                }
+              }),
+          2);
+    }
+    assertThat(missing).containsExactlyInAnyOrder(List.of(), List.of(victim / 2));
+  }
+
   @ParameterizedTest(name = "{0}")
   @CsvSource({
     "no replica is whole, 2, 0, 3",

@@ -6,31 +6,58 @@ import ai.djl.Model;
 import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.types.Shape;
 import ai.djl.training.TrainingConfig;
+import ai.djl.training.dataset.RandomAccessDataset;
+import ai.djl.training.dataset.Sampler;
+import ai.djl.translate.TranslateException;
 import io.gradwire.Communicator;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.Compression;
+import io.gradwire.djl.internal.AssignedSampler;
 import io.gradwire.djl.internal.DjlBlockReplica;
 import io.gradwire.djl.internal.DjlStage;
+import io.gradwire.training.DataAssignment;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
+import io.gradwire.training.TrainingOptions;
 import io.gradwire.training.adapter.ReplicaDriver;
+import io.gradwire.training.adapter.TrainingLoop;
+import java.io.IOException;
+import java.nio.file.Path;
+import java.util.Optional;
 
 /**
  * The entry point for training a DJL model on a group of workers.
  *
  * <pre>{@code
- * try (Communicator world = Communicator.fromEnvironment();
- *     ReplicaTrainer trainer = GradwireDjl.newTrainer(model, config, world, "topk:density=0.01")) {
- *   trainer.initialize(inputShape);
- *   while (trainer.replica().epoch() < epochs) {
- *     EasyTrain.fit(trainer, 1, myShard, validation);
- *   }
- * }
+ * GradwireDjl.train(model, config, samples, TrainingOptions.of(folder).epochs(3));
  * }</pre>
+ *
+ * <p>To write the loop yourself, use {@link #newTrainer(Model, TrainingConfig, Communicator,
+ * String) newTrainer}.
  */
 public final class GradwireDjl {
   private GradwireDjl() {}
+
+  /**
+   * Trains a model on a dataset that every worker can read, and exports it with {@code Model.save}.
+   * The dataset's own sampler is not used. See {@link TrainingLoop#run} for what it does, returns
+   * and throws.
+   */
+  public static Optional<Path> train(
+      Model model, TrainingConfig config, RandomAccessDataset samples, TrainingOptions options)
+      throws IOException, TranslateException {
+    samples.prepare();
+    return new DjlTrainingLoop(model, config, samples).run(samples.size(), options);
+  }
+
+  /**
+   * Returns the batches of {@code Replica.assignData} as a sampler. A pass over a dataset with this
+   * sampler is the rest of the running epoch. Give the trainer no executor, which would prefetch.
+   */
+  public static Sampler sampler(DataAssignment data) {
+    return new AssignedSampler(requireNonNull(data, "data"));
+  }
 
   /** Creates a trainer with default options and a compression spec, such as {@code "int8"}. */
   public static ReplicaTrainer newTrainer(

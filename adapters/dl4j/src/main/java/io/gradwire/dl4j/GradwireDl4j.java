@@ -4,30 +4,87 @@ import io.gradwire.Communicator;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Tensor;
+import io.gradwire.dl4j.internal.AssignedDataSetIterator;
 import io.gradwire.dl4j.internal.Dl4jHooks;
 import io.gradwire.dl4j.internal.Dl4jStage;
+import io.gradwire.dl4j.internal.Dl4jTrainingLoop;
 import io.gradwire.dl4j.internal.Nd4jTensors;
+import io.gradwire.training.DataAssignment;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
+import io.gradwire.training.TrainingOptions;
+import io.gradwire.training.adapter.TrainingLoop;
+import java.nio.file.Path;
+import java.util.Locale;
+import java.util.Optional;
+import java.util.function.Function;
+import java.util.stream.LongStream;
 import org.deeplearning4j.nn.api.Model;
 import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
 import org.nd4j.linalg.api.ndarray.INDArray;
+import org.nd4j.linalg.dataset.DataSet;
+import org.nd4j.linalg.dataset.api.iterator.DataSetIterator;
 
 /**
  * The entry point for training a {@code MultiLayerNetwork} or {@code ComputationGraph} on a group
  * of workers.
  *
  * <pre>{@code
- * try (Communicator world = Communicator.fromEnvironment();
- *     Replica replica = GradwireDl4j.attach(net, world, "dgc")) {
- *   net.fit(myShard);
- * }
+ * GradwireDl4j.train(net, samples, TrainingOptions.of(folder).epochs(3));
  * }</pre>
+ *
+ * <p>To write the loop yourself, {@link #attach(Model, Communicator, String) attach} the model and
+ * call its {@code fit}.
  */
 public final class GradwireDl4j {
   private GradwireDl4j() {}
+
+  /**
+   * Trains a model on a data set that every worker holds, and exports it as {@code model.zip}. See
+   * {@link TrainingLoop#run} for what it does, returns and throws.
+   */
+  public static Optional<Path> train(Model model, DataSet samples, TrainingOptions options) {
+    return train(model, samples.numExamples(), rowsOf(samples), options);
+  }
+
+  /**
+   * Like {@link #train(Model, DataSet, TrainingOptions)}, for a data set that is not in memory.
+   *
+   * @param loader returns the samples with the given indexes, which are below {@code size}
+   */
+  public static Optional<Path> train(
+      Model model, long size, Function<long[], DataSet> loader, TrainingOptions options) {
+    return new Dl4jTrainingLoop(model, loader).run(size, options);
+  }
+
+  /**
+   * Returns the batches of {@link Replica#assignData} for {@code fit}, which then trains on the
+   * rest of the running epoch. Do not wrap the iterator in one that prefetches.
+   *
+   * @throws IllegalArgumentException if the data set has another size than was assigned
+   */
+  public static DataSetIterator iterator(DataAssignment data, DataSet samples) {
+    if (samples.numExamples() != data.size()) {
+      throw new IllegalArgumentException(
+          String.format(
+              Locale.ROOT,
+              "the data set has %d samples, but %d were assigned; pass its size to assignData",
+              samples.numExamples(),
+              data.size()));
+    }
+    return iterator(data, rowsOf(samples));
+  }
+
+  /** The same, with a function that returns the samples with the given indexes. */
+  public static DataSetIterator iterator(DataAssignment data, Function<long[], DataSet> loader) {
+    return new AssignedDataSetIterator(data, loader);
+  }
+
+  private static Function<long[], DataSet> rowsOf(DataSet samples) {
+    return indexes -> samples.get(LongStream.of(indexes).mapToInt(Math::toIntExact).toArray());
+  }
 
   /** Attaches a model with default options and a compression spec, such as {@code "dgc"}. */
   public static Replica attach(Model model, Communicator world, String spec) {

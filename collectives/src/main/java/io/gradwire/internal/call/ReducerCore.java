@@ -18,7 +18,11 @@ import io.gradwire.internal.protocol.TransferableState;
 import io.gradwire.internal.wire.WireReader;
 import java.util.List;
 import java.util.Locale;
+import java.util.Set;
+import java.util.SortedMap;
 import java.util.SortedSet;
+import java.util.TreeMap;
+import java.util.TreeSet;
 import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
 
@@ -39,6 +43,7 @@ public final class ReducerCore {
   private @Nullable ReplicatedState model;
   private long modelBytes;
   private @Nullable CheckpointWrittenVote saveVote;
+  private @Nullable TrainedSampleCounter sampleCounter;
   private volatile long maxBytes;
 
   /**
@@ -118,6 +123,11 @@ public final class ReducerCore {
     saveVote = vote;
   }
 
+  /** Makes every step carry the number of samples that each member has trained on for it. */
+  public void setSampleCounter(TrainedSampleCounter counter) {
+    sampleCounter = counter;
+  }
+
   /** See {@link TransferableState#maxBytes}. */
   long maxBytes() {
     return maxBytes;
@@ -183,6 +193,22 @@ public final class ReducerCore {
     vote.onVotesCounted(saved, notSaved);
   }
 
+  /** A round in which no member has a weight is followed by a barrier, which ends any pause. */
+  private static TrainedSampleCounter.RoundCounts countSamples(RoundResult result, boolean isStep) {
+    SortedMap<Integer, Integer> trained = new TreeMap<>();
+    Set<Integer> joined = new TreeSet<>();
+    boolean anyWaits = false;
+    for (int member = 0; member < result.ranks().size(); member++) {
+      RoundContributionMetadata contribution = result.contributions().get(member);
+      trained.put(result.ranks().get(member), Math.max(0, contribution.samples()));
+      anyWaits |= contribution.samples() == TrainedSampleCounter.WAITING;
+      if (!isCurrent(contribution)) {
+        joined.add(result.ranks().get(member));
+      }
+    }
+    return new TrainedSampleCounter.RoundCounts(trained, joined, anyWaits && isStep);
+  }
+
   private final class StepRound extends GradientRound {
     StepRound(Tensor gradient, double weight, int clippingRanks) {
       super(signature.with(gradient), name, state, gradient, weight, clippingRanks);
@@ -198,9 +224,13 @@ public final class ReducerCore {
 
     @Override
     RoundContributionMetadata announcedContribution() {
+      RoundContributionMetadata counted =
+          sampleCounter != null && isCurrent(contribution)
+              ? contribution.withSamples(sampleCounter.announce(weight > 0))
+              : contribution;
       return saveVote != null && saveVote.castVote() && isCurrent(contribution)
-          ? contribution.withSavedFlag()
-          : contribution;
+          ? counted.withSavedFlag()
+          : counted;
     }
 
     @Override
@@ -208,9 +238,14 @@ public final class ReducerCore {
       super.complete(result);
       // Ranks end an epoch with a round in which nobody has a weight. That must not advance the
       // warm-up or the recent weights.
-      if (result.contributions().stream()
-          .anyMatch(each -> each.status() != RoundContributionMetadata.Status.NO_WEIGHT)) {
+      boolean isStep =
+          result.contributions().stream()
+              .anyMatch(each -> each.status() != RoundContributionMetadata.Status.NO_WEIGHT);
+      if (isStep) {
         state.recordStep(contribution, weight);
+      }
+      if (sampleCounter != null) {
+        sampleCounter.onRoundFinished(countSamples(result, isStep));
       }
       if (saveVote != null) {
         countSaveVotes(saveVote, result, contribution);
@@ -266,6 +301,7 @@ public final class ReducerCore {
           out.writeBoolean(shared != null).writeLongLE(state.steps());
           state.writeSpec(out);
           nonFiniteCounter.write(out);
+          WireReader.writeBytes(out, sampleCounter == null ? new byte[0] : sampleCounter.ticket());
           if (shared != null) {
             WireReader.writeBytes(out.writeLongLE(shared.checksum()), shared.position());
           }
@@ -287,6 +323,10 @@ public final class ReducerCore {
     state.setSteps(in.readLong());
     adoptSpec(in);
     nonFiniteCounter.read(in);
+    byte[] dataPosition = in.readBytes();
+    if (sampleCounter != null) {
+      sampleCounter.applyTicket(dataPosition);
+    }
     if (model != null) {
       nextGradientStale = true;
       long checksum = in.readLong();

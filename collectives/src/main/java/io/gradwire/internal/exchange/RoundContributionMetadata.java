@@ -16,6 +16,7 @@ import java.util.List;
  * @param frameBytes the size of its frame, in an {@link AllGatherExchange}
  * @param joins whether this is the member's first round after joining a running group
  * @param saved whether the member has written a checkpoint since the last round of this reducer
+ * @param samples see {@code TrainedSampleCounter}. It is sent only if it is not 0.
  */
 public record RoundContributionMetadata(
     Status status,
@@ -23,7 +24,8 @@ public record RoundContributionMetadata(
     double effectiveWeight,
     long frameBytes,
     boolean joins,
-    boolean saved) {
+    boolean saved,
+    int samples) {
   /** The largest weight, which keeps every sum of weights finite. */
   public static final double MAX_WEIGHT = 1e30;
 
@@ -41,6 +43,7 @@ public record RoundContributionMetadata(
 
   private static final int JOINS_FLAG = 0x80;
   private static final int SAVED_FLAG = 0x40;
+  private static final int SAMPLES_FLAG = 0x20;
   private static final List<Status> STATUSES = List.of(Status.values());
 
   /** Whether the member contributes, or why not. The ordinal is the code on the wire. */
@@ -53,7 +56,7 @@ public record RoundContributionMetadata(
 
   public RoundContributionMetadata(
       Status status, double weight, double effectiveWeight, long frameBytes) {
-    this(status, weight, effectiveWeight, frameBytes, false, false);
+    this(status, weight, effectiveWeight, frameBytes, false, false, 0);
   }
 
   /** Returns a contribution with a weight of 1. */
@@ -62,11 +65,18 @@ public record RoundContributionMetadata(
   }
 
   public RoundContributionMetadata withJoinFlag() {
-    return new RoundContributionMetadata(status, weight, effectiveWeight, frameBytes, true, saved);
+    return new RoundContributionMetadata(
+        status, weight, effectiveWeight, frameBytes, true, saved, samples);
   }
 
   public RoundContributionMetadata withSavedFlag() {
-    return new RoundContributionMetadata(status, weight, effectiveWeight, frameBytes, joins, true);
+    return new RoundContributionMetadata(
+        status, weight, effectiveWeight, frameBytes, joins, true, samples);
+  }
+
+  public RoundContributionMetadata withSamples(int count) {
+    return new RoundContributionMetadata(
+        status, weight, effectiveWeight, frameBytes, joins, saved, count);
   }
 
   public boolean contributes() {
@@ -104,15 +114,20 @@ public record RoundContributionMetadata(
   }
 
   public void write(ByteBuf out) {
-    out.writeByte(STATUSES.indexOf(status) | (joins ? JOINS_FLAG : 0) | (saved ? SAVED_FLAG : 0))
+    int flags =
+        (joins ? JOINS_FLAG : 0) | (saved ? SAVED_FLAG : 0) | (samples != 0 ? SAMPLES_FLAG : 0);
+    out.writeByte(STATUSES.indexOf(status) | flags)
         .writeDoubleLE(weight)
         .writeDoubleLE(effectiveWeight)
         .writeLongLE(frameBytes);
+    if (samples != 0) {
+      out.writeIntLE(samples);
+    }
   }
 
   public static RoundContributionMetadata read(WireReader in) {
     int statusByte = in.readU8();
-    int code = statusByte & ~(JOINS_FLAG | SAVED_FLAG);
+    int code = statusByte & ~(JOINS_FLAG | SAVED_FLAG | SAMPLES_FLAG);
     double weight = Double.longBitsToDouble(in.readLong());
     double effectiveWeight = Double.longBitsToDouble(in.readLong());
     long frameBytes = in.readLong();
@@ -133,6 +148,7 @@ public record RoundContributionMetadata(
         effectiveWeight,
         frameBytes,
         (statusByte & JOINS_FLAG) != 0,
-        (statusByte & SAVED_FLAG) != 0);
+        (statusByte & SAVED_FLAG) != 0,
+        (statusByte & SAMPLES_FLAG) != 0 ? in.readInt() : 0);
   }
 }

@@ -91,6 +91,11 @@ public final class GroupCommunicator extends GroupCollectives implements Communi
                 null));
   }
 
+  /** Opens a world of one worker, which the settings must describe. */
+  public static GroupCommunicator alone(WorkerSettings settings) {
+    return join(settings, ChannelProvider.memory());
+  }
+
   /** Forms or joins the world or, if there is a parent, a sub-group. */
   static GroupCommunicator join(
       WorkerSettings settings,

@@ -10,6 +10,7 @@ import io.gradwire.internal.call.ReducerCore;
 import io.gradwire.internal.call.ReducerRegistry;
 import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.call.ReplicatedState;
+import io.gradwire.internal.call.TrainedSampleCounter;
 import io.gradwire.internal.exchange.CallSignature;
 import java.nio.file.Path;
 import java.util.List;
@@ -53,6 +54,11 @@ public final class GroupGradientReducer implements GradientReducer {
   /** See {@link ReducerCore#setSaveVote}. */
   public void countSaves(CheckpointWrittenVote vote) {
     reducerCore.setSaveVote(vote);
+  }
+
+  /** See {@link ReducerCore#setSampleCounter}. */
+  public void countSamples(TrainedSampleCounter counter) {
+    reducerCore.setSampleCounter(counter);
   }
 
   /** Returns how many of the communicator's reducers have a model to send to joiners. */

@@ -4,6 +4,7 @@ import java.util.Arrays;
 import java.util.Random;
 import java.util.function.IntPredicate;
 import java.util.stream.IntStream;
+import java.util.stream.LongStream;
 
 /**
  * An ordered selection of labelled examples, each with the same number of features.
@@ -32,6 +33,11 @@ public record ExampleSet(Source source, int[] ids) {
 
   public ExampleSet slice(int from, int to) {
     return new ExampleSet(source, Arrays.copyOfRange(ids, from, to));
+  }
+
+  /** The examples at these positions. */
+  public ExampleSet select(long[] positions) {
+    return new ExampleSet(source, LongStream.of(positions).mapToInt(at -> ids[(int) at]).toArray());
   }
 
   public ExampleSet withLabels(IntPredicate wanted) {

@@ -18,11 +18,13 @@ import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.internal.settings.EnvironmentVariables;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.training.PipelineOptions;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.concurrent.Callable;
+import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Model.CommandSpec;
@@ -59,6 +61,12 @@ public final class TrainCommand implements Callable<Integer> {
               + " 200ms,600ms.")
   List<String> paces = new ArrayList<>();
 
+  @Option(
+      names = "--sample-log",
+      paramLabel = "DIR",
+      description = "Write the ids of each worker's batches to a file in this folder.")
+  @Nullable Path sampleLog;
+
   @Option(names = "--json", description = "Print the report as one JSON object.")
   boolean json;
 
@@ -68,6 +76,9 @@ public final class TrainCommand implements Callable<Integer> {
   @Override
   public Integer call() throws InterruptedException {
     options.check(spec.commandLine().getParseResult());
+    if (sampleLog != null) {
+      FlagChecks.requireWritable("--sample-log", sampleLog);
+    }
     ServerLaunchOptions servers = options.servers;
     if (servers.count != null
         && group.workers == null
@@ -126,7 +137,13 @@ public final class TrainCommand implements Callable<Integer> {
       if (world.view().isLeader()) {
         warnIfAqSgdSeesOneEpoch(workload, plan, world.size());
       }
-      return run.run();
+      if (sampleLog == null) {
+        return run.run();
+      }
+      try (SampleLog log = new SampleLog(sampleLog, world.rank(), workload.train().size())) {
+        run.observeBatches(log::add);
+        return run.run();
+      }
     }
   }
 

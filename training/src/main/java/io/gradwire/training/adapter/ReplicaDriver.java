@@ -73,7 +73,8 @@ public interface ReplicaDriver extends Replica {
 
   /**
    * Ends an epoch. Like {@link #sync}, it applies the steps of ranks that still have batches, until
-   * all have called it. Under {@code ssp} and {@code async} it waits for no other rank.
+   * all have called it. Under {@code ssp} and {@code async} it waits for no other rank. It does
+   * nothing if the batches of {@link #assignData} have just ended the epoch.
    */
   void endEpoch();
 }

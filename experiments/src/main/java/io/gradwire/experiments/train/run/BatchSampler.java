@@ -8,7 +8,8 @@ import java.util.Random;
  * Selects a rank's batch for each training step. All ranks shuffle identically and take adjacent
  * slices, so N workers see the same examples as one worker with N times the batch size. A batch
  * depends only on the rank and the step, so a worker that resumes or joins continues where the
- * group is, and a missing rank's examples are skipped.
+ * group is, and a missing rank's examples are skipped. An elastic job of whole models has the
+ * replica assign its data instead.
  */
 final class BatchSampler {
   private final ExampleSet all;

@@ -3,6 +3,7 @@ package io.gradwire.experiments.train.run;
 import io.gradwire.Communicator;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.internal.codec.LocalSgdSpec;
+import io.gradwire.experiments.data.ExampleSet;
 import io.gradwire.experiments.report.MeasurementGatherer;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.DenseExchange;
@@ -16,9 +17,11 @@ import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.internal.agreement.TensorDigests;
+import io.gradwire.training.internal.replica.AssignedBatches;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.HexFormat;
+import java.util.Iterator;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
 import org.jspecify.annotations.Nullable;
@@ -36,6 +39,11 @@ public final class TrainingRun {
   /** Called after each step, including the comparison steps after training. */
   public interface Observer {
     void onStep(long step, double loss);
+  }
+
+  /** Called before each step of the training itself. */
+  public interface BatchObserver {
+    void onBatch(long epoch, long step, ExampleSet batch);
   }
 
   private final Communicator world;
@@ -60,6 +68,11 @@ public final class TrainingRun {
   private long stepOffset;
 
   private long nextBatch;
+
+  /** The batches that the replica assigns, or null while they come from the sampler. */
+  private @Nullable Iterator<long[]> assigned;
+
+  private BatchObserver batchObserver = (epoch, step, batch) -> {};
   private int maxLead;
   private long nextStepDueNs = System.nanoTime();
 
@@ -87,6 +100,10 @@ public final class TrainingRun {
     return (long) plan.stopAt()
         + (plan.denseSteps() == 0 ? 0 : plan.denseSteps() + DENSE_SETTLING_STEPS)
         + (plan.dgcSteps() == 0 ? 0 : plan.dgcSteps() + DGC_SETTLING_STEPS);
+  }
+
+  public void observeBatches(BatchObserver next) {
+    batchObserver = next;
   }
 
   public TrainingResult run() {
@@ -119,8 +136,11 @@ public final class TrainingRun {
       }
       first = replica.step();
       nextBatch = first;
+      assigned = assignDataIfElastic(replica);
       curve.begin(first);
       cost = train(group, model, replica, plan.stopAt(), measuredFrom(first, compression), folder);
+      assigned = null;
+      batchObserver = (epoch, step, batch) -> {};
       last = replica.step();
       if (folder != null && last > first) {
         replica.save(folder);
@@ -163,6 +183,36 @@ public final class TrainingRun {
         dgc,
         points,
         group.isReporter());
+  }
+
+  /** In an elastic job, the workers that are there share each epoch, and the replica saves. */
+  private @Nullable Iterator<long[]> assignDataIfElastic(Replica replica) {
+    if (!settings.isElastic()
+        || settings.serverSettings().hasServers()
+        || plan.stages() > 1
+        || plan.replica().shardedWeights().isPresent()
+        || workload.shards().size() > 1) {
+      return null;
+    }
+    AssignedBatches data =
+        (AssignedBatches) replica.assignData(workload.train().size(), plan.batch(), plan.seed());
+    Path folder = plan.checkpoint();
+    if (folder != null) {
+      data.saveEvery(plan.checkpointEvery(), folder);
+    }
+    return data.untilStep(plan.stopAt()).iterator();
+  }
+
+  /** Waiting for an assigned batch may take this worker to the last step. */
+  private boolean hasBatch() {
+    return assigned == null || assigned.hasNext();
+  }
+
+  /** Assigned batches make the sync themselves, when they run out. */
+  private void syncAtEnd(Replica replica) {
+    if (assigned == null || assigned.hasNext()) {
+      replica.sync();
+    }
   }
 
   /** The bytes that a worker would send, and also receive, in a step without compression. */
@@ -241,7 +291,7 @@ public final class TrainingRun {
       long last,
       long measuredFrom,
       @Nullable Path folder) {
-    while (replica.step() < Math.min(measuredFrom, last)) {
+    while (replica.step() < Math.min(measuredFrom, last) && hasBatch()) {
       step(model, replica, last, folder);
     }
     boolean usesServers = settings.serverSettings().hasServers();
@@ -252,7 +302,7 @@ public final class TrainingRun {
       world.barrier();
     }
     StepCostMeter meter = new StepCostMeter(world, replica);
-    while (replica.step() < last) {
+    while (replica.step() < last && hasBatch()) {
       step(model, replica, last, folder);
       meter.onStep();
     }
@@ -271,9 +321,9 @@ public final class TrainingRun {
         world.barrier();
       }
       meter.stop();
-      replica.sync();
+      syncAtEnd(replica);
     } else {
-      replica.sync();
+      syncAtEnd(replica);
       meter.stop();
     }
     return meter.aggregate(group, (double) plan.batch() / plan.stages());
@@ -292,8 +342,12 @@ public final class TrainingRun {
   private void step(TrainableModel model, Replica replica, long last, @Nullable Path folder) {
     awaitNextStep();
     long before = replica.step();
-    double loss =
-        model.fit(batches.batchAt(asynchronous ? nextBatch++ : stepOffset + replica.step()));
+    long number = asynchronous ? nextBatch++ : stepOffset + before;
+    ExampleSet batch =
+        assigned == null ? batches.batchAt(number) : workload.train().select(assigned.next());
+    batchObserver.onBatch(
+        assigned == null ? number / batches.stepsPerEpoch() : replica.epoch(), before, batch);
+    double loss = model.fit(batch);
     if (replica.lastRound().orElse(null) instanceof Receipt receipt) {
       maxLead = Math.max(maxLead, receipt.lead());
     }
@@ -303,7 +357,7 @@ public final class TrainingRun {
     // The other workers' steps may move the count past a multiple without landing on it.
     boolean due =
         asynchronous ? replica.step() / every > before / every : replica.step() % every == 0;
-    if (folder != null && replica.step() < last && due) {
+    if (folder != null && assigned == null && replica.step() < last && due) {
       replica.save(folder);
     }
   }

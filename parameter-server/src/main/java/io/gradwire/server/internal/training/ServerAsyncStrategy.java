@@ -125,6 +125,11 @@ final class ServerAsyncStrategy implements SyncStrategy {
   }
 
   @Override
+  public boolean hasGroupRounds() {
+    return false;
+  }
+
+  @Override
   public void beginBatch() {
     settings.fetchIfMissing();
     model.beginLocalBatch();

@@ -11,6 +11,7 @@ import io.gradwire.training.adapter.ModelAdapter;
 import io.gradwire.training.internal.checkpoint.CheckpointContents;
 import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.replica.ElasticModelLifecycle;
+import io.gradwire.training.internal.replica.SyncStrategy.IdleOutcome;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Optional;
@@ -117,6 +118,10 @@ class LocalSgd implements AutoCloseable {
     return spec.overlap() ? Optional.of(background.timeWaited()) : Optional.empty();
   }
 
+  public int stepsPerRound() {
+    return spec.every();
+  }
+
   /** Whether the next step is followed by an exchange. */
   boolean isExchangeDue() {
     return stepsSinceExchange + 1 >= spec.every() || world.view().isJoining();
@@ -193,6 +198,7 @@ class LocalSgd implements AutoCloseable {
   private void awaitAndAdopt() {
     background.await();
     adoptGroupState();
+    model.samples().refresh();
   }
 
   private boolean mayOverlap() {
@@ -216,6 +222,7 @@ class LocalSgd implements AutoCloseable {
       reducer.markNotFinite();
     }
     stepsSinceExchange = 0;
+    model.samples().beginRound();
     boolean joining = world.view().isJoining();
     // A round that admits a joiner copies all of the communicator's models, so none of them may be
     // training meanwhile.
@@ -226,6 +233,7 @@ class LocalSgd implements AutoCloseable {
     }
     Round round = runRound(weight);
     adoptGroupState();
+    model.samples().refresh();
     if (overlaps && !joining) {
       // The round ran in the foreground only because of joiners.
       background.reportLater(round);
@@ -240,7 +248,7 @@ class LocalSgd implements AutoCloseable {
         reducer.reduce(
             outerOptimizer.change,
             weight,
-            call -> state.addPeriodicChecksum(call, reducer.steps()));
+            call -> model.samples().addPlan(state.addPeriodicChecksum(call, reducer.steps())));
     outerOptimizer.apply(round);
     barrier.onRoundFinished(round);
     return round;
@@ -269,21 +277,58 @@ class LocalSgd implements AutoCloseable {
   private boolean syncOnce(boolean endsEpoch) {
     barrier.begin();
     awaitAndAdopt();
-    boolean flushes = spec.keepsUnsentProgress();
-    if (stepsSinceExchange > 0 && !flushes) {
+    if ((stepsSinceExchange > 0 && !spec.keepsUnsentProgress())
+        || model.samples().hasUnsentSamples()) {
       exchange(false);
     }
     boolean othersStepped = false;
-    for (Round round = runRound(0); ModelState.isStep(round); round = runRound(0)) {
+    for (Round round = runEmptyRound(); ModelState.isStep(round); round = runEmptyRound()) {
       barrier.onOthersStepped();
       background.report(round);
       othersStepped = true;
     }
-    adoptGroupState();
-    if (flushes) {
+    return finishSync(endsEpoch, false, othersStepped);
+  }
+
+  private Round runEmptyRound() {
+    model.samples().beginRound();
+    return runRound(0);
+  }
+
+  /** See {@code SyncStrategy.idle}. */
+  IdleOutcome idle() {
+    workerWeights.requireUnmodified();
+    awaitAndAdopt();
+    if (model.samples().hasBatch()) {
+      return IdleOutcome.ROUND;
+    }
+    synced = false;
+    if (model.samples().hasUnsentSamples()
+        || (stepsSinceExchange > 0 && !spec.keepsUnsentProgress())) {
+      exchange(false);
+      return IdleOutcome.ROUND;
+    }
+    barrier.begin();
+    Round round = runEmptyRound();
+    if (ModelState.isStep(round)) {
+      awaitAndAdopt();
+      background.report(round);
+      workerWeights.revertIfNonFinite();
+      workerWeights.followShared();
+      return IdleOutcome.ROUND;
+    }
+    boolean endsEpoch = finishSync(false, true, false);
+    markSynced();
+    return endsEpoch ? IdleOutcome.EPOCH_END : barrier.outcomeForFollower();
+  }
+
+  /** The part of a sync after the round in which no worker had a step. */
+  private boolean finishSync(boolean endsEpoch, boolean follows, boolean othersStepped) {
+    awaitAndAdopt();
+    if (spec.keepsUnsentProgress()) {
       flush.run(othersStepped).ifPresent(background::report);
     }
-    boolean groupEndsEpoch = barrier.await(endsEpoch);
+    boolean groupEndsEpoch = barrier.await(endsEpoch, follows);
     stepsSinceExchange = 0;
     progress.settleLead();
     adoptSharedWeights();

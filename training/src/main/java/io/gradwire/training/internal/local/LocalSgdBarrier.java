@@ -7,6 +7,7 @@ import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.training.internal.agreement.ReplicaGroup;
 import io.gradwire.training.internal.local.LocalSgdBarrierMessage.FrozenOrigin;
 import io.gradwire.training.internal.modelstate.ModelState;
+import io.gradwire.training.internal.replica.SyncStrategy.IdleOutcome;
 import java.util.Locale;
 import java.util.SortedMap;
 import java.util.TreeMap;
@@ -35,6 +36,7 @@ final class LocalSgdBarrier {
   private boolean saving;
 
   private boolean othersSaving;
+  private boolean allFollowed;
 
   /** {@code adoptGroupState} runs after each call in which this worker may have joined. */
   LocalSgdBarrier(
@@ -82,10 +84,11 @@ final class LocalSgdBarrier {
 
   /**
    * Called when other workers have made steps while this one waits. A save fails instead of waiting
-   * for them, since they may never save, and the ranks would then take turns to train.
+   * for them, since they may never save, and the ranks would then take turns to train. Workers that
+   * share a data set follow it into the sync by themselves.
    */
   void onOthersStepped() {
-    if (saving && !hadJoiner) {
+    if (saving && !hadJoiner && !model.samples().isShared()) {
       MismatchException failure =
           new MismatchException(
               String.format(
@@ -105,11 +108,19 @@ final class LocalSgdBarrier {
     return othersSaving && !saving && !joinedDuringSync;
   }
 
+  /** What the last barrier means to a worker that has followed the others, if no epoch ends. */
+  IdleOutcome outcomeForFollower() {
+    if (allFollowed) {
+      return IdleOutcome.ROUND;
+    }
+    return othersSaving ? IdleOutcome.SAVE : IdleOutcome.SYNC;
+  }
+
   /** Waits for all workers. Returns whether the group ends an epoch. */
-  boolean await(boolean endsEpoch) {
+  boolean await(boolean endsEpoch, boolean follows) {
     SortedMap<Integer, LocalSgdBarrierMessage> messages;
     do {
-      messages = gather(endsEpoch);
+      messages = gather(endsEpoch, follows);
     } while (!LocalSgdBarrierMessage.frozenSource(messages).map(this::copyFrozen).orElse(true));
     messages.forEach(
         (rank, message) -> {
@@ -121,10 +132,14 @@ final class LocalSgdBarrier {
     hadJoiner = false;
     othersSaving =
         messages.values().stream().anyMatch(message -> message.saving() && !message.justJoined());
-    return LocalSgdBarrierMessage.endsEpoch(messages.values());
+    messages.values().removeIf(LocalSgdBarrierMessage::follows);
+    allFollowed = messages.isEmpty();
+    return allFollowed
+        ? model.samples().isEpochTrained()
+        : LocalSgdBarrierMessage.endsEpoch(messages.values());
   }
 
-  private SortedMap<Integer, LocalSgdBarrierMessage> gather(boolean endsEpoch) {
+  private SortedMap<Integer, LocalSgdBarrierMessage> gather(boolean endsEpoch, boolean follows) {
     long checksum = workerWeights.frozenChecksum();
     FrozenOrigin unchanged =
         joinedSinceLastSync ? FrozenOrigin.FROM_SNAPSHOT : FrozenOrigin.FROM_LAST_SYNC;
@@ -132,7 +147,7 @@ final class LocalSgdBarrier {
         workerWeights.isFrozenChanged(checksum) ? FrozenOrigin.CHANGED : unchanged;
     LocalSgdBarrierMessage message =
         new LocalSgdBarrierMessage(
-            endsEpoch, saving, joinedDuringSync, model.step(), checksum, frozen);
+            endsEpoch, saving, follows, joinedDuringSync, model.step(), checksum, frozen);
     SortedMap<Integer, LocalSgdBarrierMessage> messages = new TreeMap<>();
     world
         .gather(CallSignature.of("sync"), state::addChecksum, message.encode())

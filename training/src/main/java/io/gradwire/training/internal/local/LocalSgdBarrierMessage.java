@@ -11,6 +11,7 @@ import java.util.SortedMap;
 /**
  * What each worker sends at the barrier that ends a sync under local updates.
  *
+ * @param follows whether the worker is here only for lack of a batch, and has no wish of its own
  * @param justJoined whether the worker joined the group during this sync, and so may have been
  *     heading for a different barrier
  * @param frozenChecksum the checksum of the worker's frozen parts
@@ -18,11 +19,12 @@ import java.util.SortedMap;
 record LocalSgdBarrierMessage(
     boolean endsEpoch,
     boolean saving,
+    boolean follows,
     boolean justJoined,
     long step,
     long frozenChecksum,
     FrozenOrigin frozenOrigin) {
-  private static final int BYTES = 4 + 2 * Long.BYTES;
+  private static final int BYTES = 5 + 2 * Long.BYTES;
 
   /** Where a worker's frozen parts come from, the newest first. The ordinal is the wire code. */
   enum FrozenOrigin {
@@ -37,6 +39,7 @@ record LocalSgdBarrierMessage(
     return ByteBuffer.allocate(BYTES)
         .put((byte) (endsEpoch ? 1 : 0))
         .put((byte) (saving ? 1 : 0))
+        .put((byte) (follows ? 1 : 0))
         .put((byte) (justJoined ? 1 : 0))
         .putLong(step)
         .putLong(frozenChecksum)
@@ -47,6 +50,7 @@ record LocalSgdBarrierMessage(
   static LocalSgdBarrierMessage decode(byte[] bytes) {
     ByteBuffer in = ByteBuffer.wrap(Arrays.copyOf(bytes, BYTES));
     return new LocalSgdBarrierMessage(
+        in.get() != 0,
         in.get() != 0,
         in.get() != 0,
         in.get() != 0,

@@ -87,13 +87,23 @@ public final class LocalSgdStrategy extends LocalSgd implements ReducerStrategy 
 
   @Override
   public void sync(boolean endsEpoch) {
+    stepFromAccumulated();
+    super.sync(endsEpoch);
+  }
+
+  @Override
+  public IdleOutcome idle() {
+    stepFromAccumulated();
+    return super.idle();
+  }
+
+  private void stepFromAccumulated() {
     adoptGroupState();
     model.beginLocalBatch();
     double examples = model.mergeAccumulated(0);
     if (examples > 0) {
       step(examples, false, true);
     }
-    super.sync(endsEpoch);
   }
 
   /**

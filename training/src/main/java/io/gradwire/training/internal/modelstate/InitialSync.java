@@ -43,15 +43,17 @@ public final class InitialSync {
       ByteBuffer weightsHash,
       ByteBuffer optimizerHash,
       ByteBuffer position,
+      ByteBuffer dataPosition,
       RunLineage lineage) {
     private static final int HASHES_AT = 3 + 2 * Long.BYTES + Integer.BYTES;
     private static final int POSITION_AT = HASHES_AT + 3 * HASH_BYTES;
-    private static final int LINEAGE_AT = POSITION_AT + ModelState.POSITION_BYTES;
+    private static final int DATA_AT = POSITION_AT + ModelState.POSITION_BYTES + Integer.BYTES;
 
     static byte[] write(
         ModelState model, boolean isSource, boolean isLeader, long reducerSteps, Tensor values) {
       byte[] lineage = model.lineage().encode();
-      return ByteBuffer.allocate(LINEAGE_AT + lineage.length)
+      byte[] data = isSource ? model.samples().encode() : new byte[0];
+      return ByteBuffer.allocate(DATA_AT + data.length + lineage.length)
           .put((byte) (isSource ? 1 : 0))
           .put((byte) (isLeader ? 1 : 0))
           .put((byte) (model.step() > 0 ? 1 : 0))
@@ -62,12 +64,16 @@ public final class InitialSync {
           .put(TensorDigests.sha256(model.weights()))
           .put(TensorDigests.sha256(model.optimizerState()))
           .put(model.position())
+          .putInt(data.length)
+          .put(data)
           .put(lineage)
           .array();
     }
 
     static ModelSummary read(byte[] bytes) {
-      ByteBuffer in = ByteBuffer.wrap(Arrays.copyOf(bytes, Math.max(bytes.length, LINEAGE_AT)));
+      ByteBuffer in = ByteBuffer.wrap(Arrays.copyOf(bytes, Math.max(bytes.length, DATA_AT)));
+      int dataBytes =
+          Math.max(0, Math.min(in.capacity() - DATA_AT, in.getInt(DATA_AT - Integer.BYTES)));
       return new ModelSummary(
           in.get() != 0,
           in.get() != 0,
@@ -79,8 +85,9 @@ public final class InitialSync {
           in.slice(HASHES_AT + HASH_BYTES, HASH_BYTES),
           in.slice(HASHES_AT + 2 * HASH_BYTES, HASH_BYTES),
           in.slice(POSITION_AT, ModelState.POSITION_BYTES),
+          in.slice(DATA_AT, dataBytes),
           CheckpointRestorer.decodeLineage(
-              Arrays.copyOfRange(in.array(), LINEAGE_AT, in.capacity())));
+              Arrays.copyOfRange(in.array(), DATA_AT + dataBytes, in.capacity())));
     }
   }
 
@@ -152,14 +159,20 @@ public final class InitialSync {
           && (keepsOwnOptimizer
               || !(adoptsHyperparameters || differ(summaries, ModelSummary::optimizerHash))
               || world.broadcast(model.optimizerState(), root))) {
-        byte[] sourcePosition = new byte[source.position.remaining()];
-        source.position.get(sourcePosition);
+
         model.onOverwritten();
-        model.setPosition(sourcePosition);
+        model.setPosition(bytesOf(source.position));
+        model.samples().load(bytesOf(source.dataPosition), model.step(), model.epoch());
         model.setLineage(source.lineage);
         return source.reducerSteps;
       }
     }
+  }
+
+  private static byte[] bytesOf(ByteBuffer buffer) {
+    byte[] bytes = new byte[buffer.remaining()];
+    buffer.get(bytes);
+    return bytes;
   }
 
   private static boolean differ(

@@ -9,17 +9,20 @@ import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundRunner;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.WorkerContext;
+import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.adapter.ModelAdapter;
 import io.gradwire.training.internal.checkpoint.ClosedRunRegistry;
 import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
 import io.gradwire.training.internal.checkpoint.RunLineage;
+import io.gradwire.training.internal.data.SampleTracker;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.List;
 import java.util.Optional;
 import java.util.OptionalLong;
+import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -37,6 +40,7 @@ public final class ModelState implements GroupCheckpointer.LineageStore, AutoClo
   private final ReplicaOptions options;
   private final GradientAccumulator accumulator;
   private final HyperparameterTracker hyperparameterTracker;
+  private final SampleTracker samples;
 
   private long step;
   private volatile long epoch;
@@ -78,6 +82,10 @@ public final class ModelState implements GroupCheckpointer.LineageStore, AutoClo
     step = adapter.stepCount();
     epoch = adapter.epochCount().orElse(0);
     programEpochs = epoch;
+    WorkerSettings settings = worker.settings();
+    List<Integer> allRanks = IntStream.range(0, settings.size()).boxed().toList();
+    samples =
+        new SampleTracker(worker.rank(), settings.isElastic() ? List.of() : allRanks, step, epoch);
     kernels = worker.settings().kernels().open();
     accumulator = new GradientAccumulator(kernels);
   }
@@ -97,6 +105,10 @@ public final class ModelState implements GroupCheckpointer.LineageStore, AutoClo
 
   public GradientAccumulator accumulator() {
     return accumulator;
+  }
+
+  public SampleTracker samples() {
+    return samples;
   }
 
   public ModelStateSerializer entries() {
@@ -213,6 +225,12 @@ public final class ModelState implements GroupCheckpointer.LineageStore, AutoClo
     replacements++;
   }
 
+  /** Drops the batches that have been accumulated for the next step. */
+  void dropAccumulated() {
+    accumulator.clear();
+    batches = 0;
+  }
+
   /** How often the model has been replaced. */
   public int replacements() {
     return replacements;
@@ -225,6 +243,7 @@ public final class ModelState implements GroupCheckpointer.LineageStore, AutoClo
   @SuppressWarnings("NonAtomicVolatileUpdate") // One thread writes.
   public void countEpoch(boolean alsoInModel) {
     epoch++;
+    samples.startEpoch(epoch, step);
     OptionalLong counted = adapter.epochCount();
     modelEpochAtLastEnd = counted.orElse(-1);
     if (counted.isEmpty()) {
@@ -237,9 +256,19 @@ public final class ModelState implements GroupCheckpointer.LineageStore, AutoClo
     }
   }
 
+  /** Called when the framework is about to count an epoch that the model's counter includes. */
+  public void uncountFrameworkEpoch() {
+    OptionalLong counted = adapter.epochCount();
+    if (counted.isPresent()) {
+      modelEpochAtLastEnd = counted.getAsLong() - 1;
+      adapter.setCounts(step, modelEpochAtLastEnd);
+    }
+  }
+
   /** Adds the step, the epoch and any checksum to the signature that the ranks must agree on. */
   public CallSignature addPosition(CallSignature call) {
-    CallSignature positioned = call.with(SignatureField.STEP_AND_EPOCH, step, frameworkEpoch());
+    CallSignature positioned =
+        samples.addPlan(call.with(SignatureField.STEP_AND_EPOCH, step, frameworkEpoch()));
     return roundChecksum == UNCHECKED ? positioned : addChecksum(positioned, roundChecksum);
   }
 

@@ -5,9 +5,11 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.training.adapter.ModelAdapter;
 import io.gradwire.training.internal.agreement.TensorDigests;
 import java.util.Arrays;
+import java.util.Optional;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
@@ -23,6 +25,7 @@ import org.jspecify.annotations.Nullable;
  * model/order             the SHA-256 of the parts' names, joined by newlines
  * replica/position        step, epoch, the model's own epoch, the round's checksum of the weights
  *                         or -1, all as i64; then the batches since the last update as u32
+ * replica/data            with assigned data, the position that {@code SampleTracker} encodes
  * model/hyperparameters   the settings changed since attaching; not in the first release
  * snapshot/hyperparameters, snapshot/optimizer   for a joiner: initial settings, and description
  *
@@ -38,6 +41,7 @@ public final class ModelStateSerializer {
   private static final String OPTIMIZER = "model/optimizer";
   private static final String ORDER = "model/order";
   private static final String POSITION = "replica/position";
+  private static final String DATA = "replica/data";
   private static final String RANDOM = "replica/random";
 
   private final ModelState model;
@@ -72,6 +76,9 @@ public final class ModelStateSerializer {
   public void savePosition(CheckpointWriter out) {
     out.put(POSITION, model.position(model.modelEpoch()));
     model.hyperparameterTracker().save(out);
+    if (model.samples().hasPosition()) {
+      out.put(DATA, model.samples().encode());
+    }
   }
 
   /** Throws a {@link CheckpointException} unless {@link #load} would work. */
@@ -104,6 +111,15 @@ public final class ModelStateSerializer {
               + " that saved it");
     }
     model.hyperparameterTracker().requireCompatible(in);
+    try {
+      Optional<String> conflict =
+          in.has(DATA) ? model.samples().conflictWith(in.bytes(DATA)) : Optional.empty();
+      if (conflict.isPresent()) {
+        throw in.error(conflict.get());
+      }
+    } catch (MalformedMessageException e) {
+      throw in.error("its position in the data is impossible; restore another checkpoint");
+    }
   }
 
   public void load(CheckpointEntryReader in) {
@@ -123,6 +139,7 @@ public final class ModelStateSerializer {
   public void loadPosition(CheckpointEntryReader in) {
     model.hyperparameterTracker().load(in);
     model.setPosition(in.bytes(POSITION));
+    model.samples().load(in.has(DATA) ? in.bytes(DATA) : new byte[0], model.step(), model.epoch());
     model.onReplaced();
   }
 

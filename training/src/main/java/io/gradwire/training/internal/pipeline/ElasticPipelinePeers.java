@@ -66,6 +66,7 @@ final class ElasticPipelinePeers<T> implements PipelinePeers<T> {
   private boolean hasEntered;
   private boolean isInStep;
   private boolean hasFailed;
+  private List<Integer> missingRanks = List.of();
 
   /**
    * Opens the stage's group.
@@ -121,6 +122,11 @@ final class ElasticPipelinePeers<T> implements PipelinePeers<T> {
 
   private DefaultReplica replica() {
     return requireNonNull(replica);
+  }
+
+  @Override
+  public List<Integer> stoppedReplicas() {
+    return missingRanks.stream().map(rank -> rank / coordinates.stages()).distinct().toList();
   }
 
   @Override
@@ -223,6 +229,7 @@ final class ElasticPipelinePeers<T> implements PipelinePeers<T> {
     boolean waiting = false;
     while (true) {
       ElasticPipelinePlan plan = exchangeStatuses(call, hasSkipped);
+      missingRanks = plan.missingRanks(world.size());
       switch (plan.action()) {
         case ADMIT -> admitNewWorkers(plan);
         case LEAVE -> leaveIfClosing(call);

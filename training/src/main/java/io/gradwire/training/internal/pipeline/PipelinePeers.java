@@ -93,4 +93,9 @@ interface PipelinePeers<T> extends AutoCloseable {
         ? new MismatchException(truncated)
         : new GroupLostException(truncated);
   }
+
+  /** The replicas that lacked a worker in the latest call. */
+  default List<Integer> stoppedReplicas() {
+    return List.of();
+  }
 }

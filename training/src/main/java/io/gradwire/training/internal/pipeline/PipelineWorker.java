@@ -13,6 +13,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.training.DataAssignment;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.Replica;
@@ -281,6 +282,16 @@ public final class PipelineWorker<T> implements Pipeline<T> {
           peers.schedule().ifPresent(schedule -> schedule.prefetch(samples));
           return samples;
         });
+  }
+
+  @Override
+  public DataAssignment assignData(long size, int batchSize, long seed) {
+    return replica.assignStageData(this, size, batchSize, seed, this::endEpoch);
+  }
+
+  @Override
+  public List<Integer> missingShards() {
+    return peers.stoppedReplicas();
   }
 
   @Override

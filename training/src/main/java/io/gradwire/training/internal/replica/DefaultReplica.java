@@ -1,19 +1,27 @@
 package io.gradwire.training.internal.replica;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.Round;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Compression;
 import io.gradwire.internal.group.WorkerContext;
+import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.internal.telemetry.TrainingMeter;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.adapter.ModelAdapter;
 import io.gradwire.training.adapter.ReplicaDriver;
 import io.gradwire.training.internal.checkpoint.ClosedRunRegistry;
+import io.gradwire.training.internal.data.FixedShard;
+import io.gradwire.training.internal.data.SamplePlan;
 import io.gradwire.training.internal.modelstate.ModelState;
 import java.nio.file.Path;
+import java.util.List;
+import java.util.Locale;
 import java.util.Optional;
 import java.util.function.Function;
+import org.jspecify.annotations.Nullable;
 
 /**
  * The one implementation of {@link Replica} for a model that is not split into stages. It
@@ -25,6 +33,9 @@ public final class DefaultReplica implements ReplicaDriver {
   private final ModelState model;
   private final SyncStrategy strategy;
   private final TrainingMeter.ModelReporter progress;
+  private final WorkerSettings settings;
+  private final MissingShardMonitor shardMonitor;
+  private @Nullable AssignedBatches assignment;
   private boolean closed;
 
   /** Opens a replica, and starts the strategy that the factory creates. */
@@ -35,6 +46,8 @@ public final class DefaultReplica implements ReplicaDriver {
       Function<ModelState, SyncStrategy> strategyFactory) {
     closedRuns = ClosedRunRegistry.of(worker);
     progress = worker.newProgressReporter();
+    settings = worker.settings();
+    shardMonitor = new MissingShardMonitor(settings.size());
     model = new ModelState(worker, adapter, options);
     try {
       model.setLineage(closedRuns.lineageFor(model.id()));
@@ -77,20 +90,117 @@ public final class DefaultReplica implements ReplicaDriver {
           "a batch has " + examples + " examples; it needs a positive number");
     }
     strategy.beginBatch();
+    if (assignment != null) {
+      assignment.onBatchTrained();
+    }
     if (model.batches() + 1 < model.options().batchesPerRound() && strategy.mayAccumulate()) {
       model.accumulateBatch(examples);
     } else {
       strategy.step(model.mergeAccumulated(examples));
+      if (settings.isElastic() && strategy.hasGroupRounds() && !model.samples().isShared()) {
+        strategy.lastRound().ifPresent(round -> shardMonitor.onRound(round, model.step()));
+      }
     }
     progress.onBatch(examples, model.step(), model.epoch());
   }
 
   @Override
+  public List<Integer> missingShards() {
+    return model.samples().isShared() ? List.of() : shardMonitor.missing();
+  }
+
+  @Override
+  public AssignedBatches assignData(long size, int batchSize, long seed) {
+    SamplePlan plan = plan(size, batchSize, seed);
+    if (settings.serverSettings().hasServers()) {
+      model.samples().keepShards(plan, true);
+      return assignShard(
+          this,
+          plan,
+          false,
+          () -> {
+            strategy.sync(true);
+            countAssignedEpoch();
+          });
+    }
+    if (strategy instanceof ReducerStrategy reducing) {
+      reducing.awaitExchange();
+    }
+    model.samples().share(plan, model.epoch());
+    assignment =
+        new AssignedBatches(
+            this, model, plan, new SharedBatchSource(model, strategy, this::countAssignedEpoch));
+    return assignment;
+  }
+
+  /**
+   * Like {@link #assignData}, for a stage of a pipeline. Its replica keeps its samples, and the
+   * step alone decides each batch.
+   *
+   * @param endEpoch ends an epoch on all stages
+   */
+  public AssignedBatches assignStageData(
+      Replica pipeline, long size, int batchSize, long seed, Runnable endEpoch) {
+    SamplePlan plan = plan(size, batchSize, seed);
+    model.samples().keepShards(plan, false);
+    return assignShard(
+        pipeline,
+        plan,
+        true,
+        () -> {
+          requireNonNull(assignment).setEpochStarted(true);
+          endEpoch.run();
+        });
+  }
+
+  private AssignedBatches assignShard(
+      Replica owner, SamplePlan plan, boolean followsSteps, Runnable endEpoch) {
+    FixedShard shard = new FixedShard(plan, model.samples().rank(), settings.size());
+    assignment =
+        new AssignedBatches(
+            owner, model, plan, new FixedBatchSource(model, shard, followsSteps, endEpoch));
+    return assignment;
+  }
+
+  private void countAssignedEpoch() {
+    model.countEpoch(true);
+    progress.onPosition(model.step(), model.epoch());
+  }
+
+  private SamplePlan plan(long size, int batchSize, long seed) {
+    requireOpen();
+    if (assignment != null) {
+      throw new IllegalStateException(
+          "the replica has its data already; use that assignment in every epoch, or attach the"
+              + " model again for another data set");
+    }
+    if (size < settings.size()) {
+      throw new IllegalArgumentException(
+          String.format(
+              Locale.ROOT,
+              "the data set has %d samples for %d workers; give the size of the whole data set",
+              size,
+              settings.size()));
+    }
+    long batches = (long) model.options().batchesPerRound() * strategy.stepsPerRound();
+    int roundsAhead = strategy.timeWaited().isPresent() ? 2 : 1;
+    return new SamplePlan(
+        size, batchSize, seed, (int) Math.min(Integer.MAX_VALUE, batches), roundsAhead);
+  }
+
+  @Override
   public void endEpoch() {
     requireOpen();
+    if (assignment != null && !assignment.isEpochStarted()) {
+      model.uncountFrameworkEpoch();
+      return;
+    }
     strategy.sync(true);
     model.countEpoch(false);
     progress.onPosition(model.step(), model.epoch());
+    if (assignment != null) {
+      assignment.setEpochStarted(false);
+    }
   }
 
   @Override

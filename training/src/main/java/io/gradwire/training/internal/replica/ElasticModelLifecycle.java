@@ -44,6 +44,7 @@ public final class ElasticModelLifecycle implements AutoCloseable {
     this.onCaughtUp = onCaughtUp;
     checkpointer = new GroupCheckpointer(ReplicaGroup.of(world), contents, model);
     reducer.countSaves(checkpointer.vote());
+    reducer.countSamples(model.samples());
   }
 
   /**

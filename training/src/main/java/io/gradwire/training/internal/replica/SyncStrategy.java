@@ -16,6 +16,18 @@ import java.util.Optional;
  * training thread calls it.
  */
 public interface SyncStrategy extends AutoCloseable {
+  /** What has happened while a worker had no batch. */
+  enum IdleOutcome {
+    /** Others have trained, or this worker's own steps have been exchanged. */
+    ROUND,
+    /** All workers have synced, because one of them asked for it. */
+    SYNC,
+    /** All workers have synced, because some are saving. Those go on as if they had not. */
+    SAVE,
+    /** All workers have synced at the end of the epoch, which the caller must count. */
+    EPOCH_END
+  }
+
   /** The call at which replicas that close with unsynchronized weights meet. */
   static CallSignature closingCall(WorkerSettings settings) {
     String title = "Replica.close (after an error there, or out of batches without a sync)";
@@ -44,6 +56,25 @@ public interface SyncStrategy extends AutoCloseable {
 
   /** See {@link Replica#sync} and {@link ReplicaDriver#endEpoch}. */
   void sync(boolean endsEpoch);
+
+  /** Whether every step is a round of the whole group, or is followed by one. */
+  default boolean hasGroupRounds() {
+    return true;
+  }
+
+  /** The steps that a worker makes between two rounds. */
+  default int stepsPerRound() {
+    return 1;
+  }
+
+  /**
+   * Takes part in at most one step of the group without a batch. If no worker has one, it makes the
+   * barrier of a {@link #sync}, at which this worker follows the others' wishes. It is called only
+   * if the members share a data set.
+   */
+  default IdleOutcome idle() {
+    throw new IllegalStateException("this replica's workers keep their own shards");
+  }
 
   /** Adopts the group's model, if this worker has caught up with the group in the background. */
   default void adoptGroupState() {}

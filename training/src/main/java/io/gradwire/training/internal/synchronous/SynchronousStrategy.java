@@ -8,6 +8,8 @@ import io.gradwire.internal.exchange.LeftOnMismatchException;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.replica.SyncStrategy;
+import java.util.Collection;
+import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
@@ -28,6 +30,11 @@ import org.slf4j.LoggerFactory;
  */
 public abstract class SynchronousStrategy implements SyncStrategy {
   private static final Logger LOG = LoggerFactory.getLogger(SynchronousStrategy.class);
+
+  // What a worker asks for at the barrier of a sync.
+  private static final byte SYNCS = 0;
+  private static final byte ENDS_EPOCH = 1;
+  private static final byte FOLLOWS = 2;
 
   private final WorkerContext worker;
   protected final ModelState model;
@@ -100,21 +107,11 @@ public abstract class SynchronousStrategy implements SyncStrategy {
     int replacementsBefore = model.replacements();
     boolean joining = isJoining();
     while (true) {
-      Round round;
+      boolean stepped;
       do {
-        model.beginBatch();
-        round = prepareAndReduce(model.mergeAccumulated(0));
-        model.apply(round);
-      } while (ModelState.isStep(round));
-      makeExact();
-      UnaryOperator<CallSignature> addChecksum =
-          call -> {
-            markSynced(model.checksum());
-            return model.addChecksum(call, syncedChecksum);
-          };
-      Map<Integer, byte[]> messages =
-          barrier(CallSignature.of("sync"), addChecksum, new byte[] {(byte) (endsEpoch ? 1 : 0)})
-              .orElse(null);
+        stepped = applyNextRound();
+      } while (stepped);
+      Map<Integer, byte[]> messages = compareWeights(endsEpoch ? ENDS_EPOCH : SYNCS).orElse(null);
       if (messages == null) {
         joining = true;
         continue;
@@ -122,8 +119,9 @@ public abstract class SynchronousStrategy implements SyncStrategy {
       // A worker that joined meanwhile may have arrived at an epoch end when it wanted a plain
       // sync, or the reverse.
       messages.remove(worker.rank());
+      messages.values().removeIf(message -> asksFor(FOLLOWS, message));
       boolean othersEndEpoch =
-          messages.values().stream().anyMatch(message -> message.length > 0 && message[0] != 0);
+          messages.values().stream().anyMatch(message -> asksFor(ENDS_EPOCH, message));
       if ((!joining && model.replacements() == replacementsBefore)
           || messages.isEmpty()
           || othersEndEpoch == endsEpoch) {
@@ -136,11 +134,51 @@ public abstract class SynchronousStrategy implements SyncStrategy {
     }
   }
 
+  @Override
+  public IdleOutcome idle() {
+    if (applyNextRound()) {
+      return IdleOutcome.ROUND;
+    }
+    Collection<byte[]> wishes = compareWeights(FOLLOWS).map(Map::values).orElse(List.of());
+    if (wishes.stream().anyMatch(message -> asksFor(SYNCS, message))) {
+      return IdleOutcome.SYNC;
+    }
+    return model.samples().isEpochTrained()
+            || wishes.stream().anyMatch(message -> asksFor(ENDS_EPOCH, message))
+        ? IdleOutcome.EPOCH_END
+        : IdleOutcome.ROUND;
+  }
+
+  private static boolean asksFor(byte wish, byte[] message) {
+    return message.length > 0 && message[0] == wish;
+  }
+
+  /** Returns false if no rank had a batch. */
+  private boolean applyNextRound() {
+    model.beginBatch();
+    Round round = prepareAndReduce(model.mergeAccumulated(0));
+    model.apply(round);
+    return ModelState.isStep(round);
+  }
+
+  private Optional<SortedMap<Integer, byte[]>> compareWeights(byte wish) {
+    makeExact();
+    UnaryOperator<CallSignature> addChecksum =
+        call -> {
+          markSynced(model.checksum());
+          return model.addChecksum(call, syncedChecksum);
+        };
+    return barrier(CallSignature.of("sync"), addChecksum, new byte[] {wish});
+  }
+
   private Round prepareAndReduce(double examples) {
     if (examples > 0) {
       model.adapter().prepareGradient();
     }
-    return reduce(examples);
+    model.samples().beginRound();
+    Round round = reduce(examples);
+    model.samples().endRound(round);
+    return round;
   }
 
   @Override
