@@ -81,11 +81,18 @@ public final class ElasticGroup implements AutoCloseable {
 
   /** Starts a worker. A rank of -1 asks for any free rank. */
   public <T> Future<T> start(int rank, LocalGroup.Work<T> work) {
+    return start(rank, Map.of(), work);
+  }
+
+  /** Starts a worker that has variables of its own. */
+  public <T> Future<T> start(int rank, Map<String, String> own, LocalGroup.Work<T> work) {
+    Map<String, String> variables = new HashMap<>(environment);
+    variables.putAll(own);
     return threads.submit(
         () -> {
           WorkerSettings settings =
               WorkerSettings.read(
-                  environment, rank < 0 ? Map.of() : Map.of(SettingKey.RANK, "" + rank));
+                  variables, rank < 0 ? Map.of() : Map.of(SettingKey.RANK, "" + rank));
           DisconnectableTransport transport =
               new DisconnectableTransport(
                   new NettyTransport(settings.transport(), ChannelProvider.tcp(), allocator));

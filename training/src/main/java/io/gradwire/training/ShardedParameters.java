@@ -23,8 +23,12 @@ import java.util.function.Consumer;
  * calls follow the rules of {@link io.gradwire.Collectives}. Close this before its communicator. Do
  * not implement it; later versions add methods.
  *
- * <p>A shard has no other copy. Once a member is lost or a new one has joined, every call throws a
- * {@link GroupLostException}, even in an elastic group; resume from a checkpoint.
+ * <p>A shard has no other copy. When an elastic group loses a member, the others go back to the
+ * checkpoint that they last saved or resumed from, and divide it among themselves. The rest of that
+ * step has no effect: gathered weights are undefined, reductions have no contributors, and {@link
+ * #update} loads the checkpoint without calling the optimizer. So loop by {@link #step}. Without a
+ * checkpoint, or in a group that is not elastic, every call after a loss throws a {@link
+ * GroupLostException}.
  *
  * <p>Parameters that are opened on the same communicator again, with the same name and layout,
  * continue their run if they have the weights that the last ones closed with. Their checkpoints
@@ -119,7 +123,8 @@ public interface ShardedParameters extends AutoCloseable {
 
   /**
    * Ends a step: waits for the asynchronous calls, has the optimizer change this worker's shard of
-   * each part that is not frozen, and zeroes the gradients. It sends nothing.
+   * each part that is not frozen, and zeroes the gradients. It sends nothing unless a member has
+   * been lost.
    *
    * @param optimizer runs on the calling thread, and must not keep a shard's weights, since second
    *     copies are dropped only here
@@ -151,7 +156,11 @@ public interface ShardedParameters extends AutoCloseable {
    */
   boolean resume(Path folder);
 
-  /** Frees resources and leaves the site's sub-group. Wait for the asynchronous calls first. */
+  /**
+   * Frees resources and leaves the site's sub-group. Wait for the asynchronous calls first.
+   *
+   * @throws GroupLostException if a loss has undone steps that have not been made again
+   */
   @Override
   void close();
 }

@@ -21,14 +21,17 @@ import io.gradwire.MismatchException;
 import io.gradwire.djl.DjlTestModels.OptimizerKind;
 import io.gradwire.training.ReplicaOptions;
 import java.io.IOException;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Iterator;
 import java.util.List;
+import java.util.concurrent.Future;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -95,6 +98,40 @@ class AcrossJvmsTest {
                     step ->
                         concat(examples(0, step, 2), examples(1, step, 5), examples(2, step, 8)))
                 .toList()));
+  }
+
+  /** All workers have the same batches, so their number does not change the result. */
+  @Test
+  void shardedWorkersGoOnFromTheirCheckpointWhenOneHasGone(@TempDir Path folder) throws Exception {
+    String saves = folder.toString();
+    WorkerJvms.Work<float[]> work =
+        world -> {
+          try (Model model = model("mlp", 1)) {
+            try (ReplicaTrainer trainer =
+                DjlTestModels.trainer(
+                    model, OptimizerKind.ADAM, world, options("sharded exactly"))) {
+              while (trainer.replica().step() < (world.rank() == 0 ? 3 : 6)) {
+                try (NDScope scope = new NDScope()) {
+                  DjlTestModels.step(trainer, examples(0, trainer.replica().step(), 4));
+                }
+                if (trainer.replica().step() == 2) {
+                  trainer.replica().save(Path.of(saves));
+                }
+              }
+            }
+            return DjlTestModels.weights(model);
+          }
+        };
+    try (WorkerJvms.Group group = jvms.new Group(3, 2)) {
+      List<Future<float[]>> ranks =
+          IntStream.range(0, 3).mapToObj(rank -> group.start(rank, work)).toList();
+      assertAllMatch(
+          WorkerJvms.results(ranks).subList(1, 3),
+          DjlTestModels.trainAlone(
+              model("mlp", 1),
+              OptimizerKind.ADAM,
+              IntStream.range(0, 6).mapToObj(step -> examples(0, step, 4)).toList()));
+    }
   }
 
   /** The shards have 10, 3 and no examples, in batches of 4. */

@@ -15,7 +15,9 @@ import java.util.function.Consumer;
 public interface ShardedOptimizer {
   /**
    * Allocates this worker's range of a part in memory that the framework can work on, with the
-   * optimizer's initial state. The range may be empty. It is called once for each part.
+   * optimizer's initial state. The range may be empty. It is called for each part at the start, and
+   * again when an elastic job has lost a worker. The new range then replaces the part's earlier
+   * one.
    */
   Shard allocate(Layout.Part part, long offset, long length);
 

@@ -12,8 +12,8 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.training.ShardedParameters.Shard;
 import io.gradwire.training.adapter.ShardedOptimizer;
-import java.util.ArrayList;
 import java.util.HashMap;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.function.Consumer;
@@ -33,7 +33,7 @@ final class DjlShardedOptimizer implements ShardedOptimizer {
   private final Map<String, DjlParameter> parametersByPath = new HashMap<>();
 
   /** This worker's shards that are neither frozen nor empty. */
-  private final List<ParameterShard> shards = new ArrayList<>();
+  private final Map<String, ParameterShard> shards = new LinkedHashMap<>();
 
   /**
    * The optimizer's unsharded state by parameter name, kept until it has been copied into the
@@ -65,6 +65,12 @@ final class DjlShardedOptimizer implements ShardedOptimizer {
   public Shard allocate(Layout.Part part, long offset, long length) {
     DjlParameter parameter = requireNonNull(parametersByPath.get(part.name()));
     boolean frozen = part.kind() == Layout.Kind.FROZEN;
+    ParameterShard old = shards.remove(part.name());
+    if (old != null) {
+      old.weights().close();
+      old.gradient().close();
+      rule.internals().dropState(parameter.id());
+    }
     NDArrayTensor weights = zeros(length);
     NDArrayTensor gradient = zeros(frozen ? 0 : length);
     List<NDArrayTensor> state =
@@ -72,12 +78,13 @@ final class DjlShardedOptimizer implements ShardedOptimizer {
             .limit(parameter.isTrainable() ? rule.internals().stateArrayCount() : 0)
             .toList();
     if (!frozen && length > 0) {
-      shards.add(
-          new ParameterShard(
-              parameter,
-              weights.array(),
-              gradient.array(),
-              state.stream().map(NDArrayTensor::array).toList()));
+      List<NDArray> stateArrays = state.stream().map(NDArrayTensor::array).toList();
+      shards.put(
+          part.name(),
+          new ParameterShard(parameter, weights.array(), gradient.array(), stateArrays));
+      if (shardStateInstalled) {
+        rule.internals().setState(parameter.id(), stateArrays);
+      }
     }
     return ShardedOptimizer.shard(
         part,
@@ -112,7 +119,9 @@ final class DjlShardedOptimizer implements ShardedOptimizer {
     unshardedState.values().forEach(arrays -> arrays.forEach(NDArrayTensor::close));
     unshardedState.clear();
     dropState();
-    shards.forEach(shard -> rule.internals().setState(shard.parameter().id(), shard.state()));
+    shards
+        .values()
+        .forEach(shard -> rule.internals().setState(shard.parameter().id(), shard.state()));
     shardStateInstalled = true;
   }
 
@@ -122,7 +131,7 @@ final class DjlShardedOptimizer implements ShardedOptimizer {
 
   @Override
   public void update(Round round, Consumer<Tensor> sum) {
-    for (ParameterShard shard : shards) {
+    for (ParameterShard shard : shards.values()) {
       if (shard.parameter().isTrainable()) {
         rule.update(shard.parameter().id(), shard.weights(), shard.gradient());
       } else {

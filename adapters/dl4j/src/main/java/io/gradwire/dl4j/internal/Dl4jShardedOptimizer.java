@@ -23,6 +23,7 @@ import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
 import org.deeplearning4j.nn.updater.UpdaterBlock;
 import org.jspecify.annotations.Nullable;
 import org.nd4j.linalg.api.buffer.DataType;
+import org.nd4j.linalg.api.memory.MemoryWorkspace;
 import org.nd4j.linalg.api.ndarray.INDArray;
 import org.nd4j.linalg.factory.Nd4j;
 import org.nd4j.linalg.learning.config.IUpdater;
@@ -63,9 +64,19 @@ final class Dl4jShardedOptimizer implements ShardedOptimizer {
     unshardedParameters = List.of();
   }
 
+  /** After a loss this runs inside a step, whose workspace the shards must outlast. */
   @Override
+  @SuppressWarnings("try") // A workspace takes effect by being open.
   public Shard allocate(Layout.Part part, long offset, long length) {
+    try (MemoryWorkspace noWorkspace = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
+      return replaceShard(part, offset, length);
+    }
+  }
+
+  private Shard replaceShard(Layout.Part part, long offset, long length) {
     int index = requireNonNull(indexByPart.get(part));
+    shards.remove(index);
+    rule = null;
     Dl4jParameter full = fullParameters.get(index);
     int count = full.stateCount();
     Tensor empty = Tensor.concat(List.of());

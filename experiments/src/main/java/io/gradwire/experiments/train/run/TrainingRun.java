@@ -190,7 +190,6 @@ public final class TrainingRun {
     if (!settings.isElastic()
         || settings.serverSettings().hasServers()
         || plan.stages() > 1
-        || plan.replica().shardedWeights().isPresent()
         || workload.shards().size() > 1) {
       return null;
     }

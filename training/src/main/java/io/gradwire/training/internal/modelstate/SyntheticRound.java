@@ -26,6 +26,12 @@ public record SyntheticRound(
         0, List.of(rank), List.of(), Map.of(), examples, 0, 0, none, none, none);
   }
 
+  /** A round that did not take place. */
+  public static Round none() {
+    Duration none = Duration.ZERO;
+    return new SyntheticRound(0, List.of(), List.of(), Map.of(), 0, 0, 0, none, none, none);
+  }
+
   /**
    * Several rounds as one, for a sharded step or a flush of local updates. Bytes sent and times are
    * summed; all else comes from the first round.

@@ -196,7 +196,11 @@ public final class DefaultReplica implements ReplicaDriver {
       return;
     }
     strategy.sync(true);
-    model.countEpoch(false);
+    if (strategy.takeUndoneEpoch()) {
+      model.uncountFrameworkEpoch();
+    } else {
+      model.countEpoch(false);
+    }
     progress.onPosition(model.step(), model.epoch());
     if (assignment != null) {
       assignment.setEpochStarted(false);

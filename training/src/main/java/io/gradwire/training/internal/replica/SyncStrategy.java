@@ -76,6 +76,14 @@ public interface SyncStrategy extends AutoCloseable {
     throw new IllegalStateException("this replica's workers keep their own shards");
   }
 
+  /**
+   * Returns once whether the model went back to a checkpoint during the epoch that has just ended,
+   * and so lacks some of its batches. Such an epoch does not count.
+   */
+  default boolean takeUndoneEpoch() {
+    return false;
+  }
+
   /** Adopts the group's model, if this worker has caught up with the group in the background. */
   default void adoptGroupState() {}
 

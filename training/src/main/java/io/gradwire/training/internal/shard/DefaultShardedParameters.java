@@ -19,6 +19,7 @@ import io.gradwire.training.internal.checkpoint.CheckpointContents;
 import io.gradwire.training.internal.checkpoint.ClosedRunRegistry;
 import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
 import io.gradwire.training.internal.checkpoint.RunLineage;
+import io.gradwire.training.internal.modelstate.SyntheticRound;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Comparator;
@@ -41,6 +42,9 @@ import org.jspecify.annotations.Nullable;
  * Implements {@link ShardedParameters}. Whether a gather goes to the owners or to the site depends
  * only on the order of the calls, never on which of them have finished, so all members make the
  * same choice.
+ *
+ * <p>Once an elastic group has lost an owner, the rest of the step's gathers and reductions do
+ * nothing, and {@link #update} loads the last checkpoint in place of the step.
  */
 public final class DefaultShardedParameters implements ShardedParameters {
   /** The memory that a gather fills, and the group that it gathers from. */
@@ -50,9 +54,11 @@ public final class DefaultShardedParameters implements ShardedParameters {
   private final ClosedRunRegistry closedRuns;
   private final ShardGroup shardGroup;
   private final WorkerWeightShards shards;
-  private final @Nullable SecondaryWeightShards secondCopy;
+  private final ShardingOptions options;
+  private @Nullable SecondaryWeightShards secondCopy;
 
   private final GroupCheckpointer checkpointer;
+  private final ShardLossRecovery recovery;
   private final Map<String, GatherBuffer> gathered = new HashMap<>();
   private final List<Tensor> bufferPool = new ArrayList<>();
 
@@ -67,14 +73,12 @@ public final class DefaultShardedParameters implements ShardedParameters {
     PartView.requireLength(layout, initial);
     shardGroup = new ShardGroup(GroupCommunicator.of(world), requireNonNull(name, "name"));
     this.name = name;
+    this.options = options;
     closedRuns = ClosedRunRegistry.of(world);
     shards = new WorkerWeightShards(shardGroup, layout, options);
     RunLineage lineage;
     try {
-      shards.start(
-          (part, offset, length) -> allocate(part, offset, length, options.stateTensors()),
-          initial,
-          part -> List.of());
+      shards.start(this::allocate, initial, part -> List.of());
       lineage = closedRuns.lineageFor(id());
       secondCopy = options.secondCopy() ? SecondaryWeightShards.open(shards) : null;
     } catch (RuntimeException | Error e) {
@@ -91,15 +95,26 @@ public final class DefaultShardedParameters implements ShardedParameters {
           }
         };
     checkpointer = new GroupCheckpointer(shardGroup, contents, lineage);
+    recovery = new ShardLossRecovery(shardGroup, checkpointer, this::step, this::reallocate);
+  }
+
+  private void reallocate() {
+    shards.allocateShards(this::allocate);
+    SecondaryWeightShards old = secondCopy;
+    secondCopy = null;
+    if (old != null) {
+      old.closeAfterLoss();
+    }
+    secondCopy = options.secondCopy() ? SecondaryWeightShards.open(shards) : null;
   }
 
   private ClosedRunRegistry.ModelId id() {
     return new ClosedRunRegistry.ModelId(List.of(name, shards.layout()), null, shards.checksum());
   }
 
-  private Shard allocate(Layout.Part part, long offset, long length, int stateTensors) {
+  private Shard allocate(Layout.Part part, long offset, long length) {
     boolean frozen = part.kind() == Layout.Kind.FROZEN;
-    int count = frozen || part.kind() == Layout.Kind.STATISTIC ? 0 : stateTensors;
+    int count = frozen || part.kind() == Layout.Kind.STATISTIC ? 0 : options.stateTensors();
     return new AllocatedWeightShard(
         part,
         offset,
@@ -112,7 +127,7 @@ public final class DefaultShardedParameters implements ShardedParameters {
     if (closed) {
       throw new IllegalStateException(shardGroup.title() + " is closed");
     }
-    shardGroup.requireIntact();
+    recovery.completes(shardGroup::requireIntact);
   }
 
   private UnaryOperator<CallSignature> partFacts(String name) {
@@ -147,7 +162,7 @@ public final class DefaultShardedParameters implements ShardedParameters {
 
   @Override
   public Tensor gather(String part, Pass pass) {
-    return startGather(part, pass, ShardGroup::guard);
+    return startGather(part, pass, (from, call) -> call.get());
   }
 
   @Override
@@ -182,7 +197,8 @@ public final class DefaultShardedParameters implements ShardedParameters {
                 if (source != null) {
                   source.gather(part, fullTensor, facts);
                 } else {
-                  shards.gather(List.of(part), List.of(fullTensor), false, facts);
+                  recovery.attempt(
+                      () -> shards.gather(List.of(part), List.of(fullTensor), false, facts));
                   if (secondCopy != null) {
                     secondCopy.store(part, fullTensor);
                   }
@@ -205,14 +221,14 @@ public final class DefaultShardedParameters implements ShardedParameters {
           "the part \"" + part + "\" is not gathered; release a part once for each gather");
     }
     if (!buffer.ended.get()) {
-      buffer.from.await();
+      buffer.from.communicator().awaitAsyncCalls();
     }
     returnToPool(buffer.memory);
   }
 
   @Override
   public Round reduce(String part, Tensor gradient, double weight) {
-    return shardGroup.guard(reduction(part, gradient, weight));
+    return reduction(part, gradient, weight).get();
   }
 
   @Override
@@ -244,20 +260,39 @@ public final class DefaultShardedParameters implements ShardedParameters {
     }
     UnaryOperator<CallSignature> facts = partFacts(name);
     long currentStep = step;
-    return () -> {
-      if (gradient.dataType() == DataType.FLOAT32) {
-        return shards.reduce(List.of(part), List.of(gradient), weight, currentStep, facts);
-      }
-      // A call has one data type, and the mean must keep fp32 precision.
-      Tensor memory = borrow(part.length());
-      try {
-        Tensor widened = memory.slice(0, part.length());
-        shards.copy(gradient, widened);
-        return shards.reduce(List.of(part), List.of(widened), weight, currentStep, facts);
-      } finally {
-        returnToPool(memory);
-      }
-    };
+    ShardGroup lostSite =
+        secondCopy != null && secondCopy.site().hasFailed() ? secondCopy.site() : null;
+    Supplier<Round> calls =
+        () -> {
+          Round round = reduceAsFloats(part, gradient, weight, currentStep, facts);
+          if (lostSite != null) {
+            // Only the site has lost a worker, so nothing would undo this gradient of wrong
+            // weights.
+            lostSite.requireIntact();
+          }
+          return round;
+        };
+    return () -> recovery.attempt(() -> shardGroup.guard(calls)).orElse(SyntheticRound.none());
+  }
+
+  private Round reduceAsFloats(
+      Layout.Part part,
+      Tensor gradient,
+      double weight,
+      long currentStep,
+      UnaryOperator<CallSignature> facts) {
+    if (gradient.dataType() == DataType.FLOAT32) {
+      return shards.reduce(List.of(part), List.of(gradient), weight, currentStep, facts);
+    }
+    // A call has one data type, and the mean must keep fp32 precision.
+    Tensor memory = borrow(part.length());
+    try {
+      Tensor widened = memory.slice(0, part.length());
+      shards.copy(gradient, widened);
+      return shards.reduce(List.of(part), List.of(widened), weight, currentStep, facts);
+    } finally {
+      returnToPool(memory);
+    }
   }
 
   @Override
@@ -269,6 +304,11 @@ public final class DefaultShardedParameters implements ShardedParameters {
   public void update(Consumer<Shard> optimizer) {
     requireOpen();
     requireNonNull(optimizer, "optimizer");
+    shardGroup.communicator().awaitAsyncCalls();
+    if (recovery.isDue()) {
+      recovery.recover();
+      return;
+    }
     shardGroup.await();
     partsInSecondCopy.clear();
     step++;
@@ -296,23 +336,25 @@ public final class DefaultShardedParameters implements ShardedParameters {
               + ", which cannot hold the master weights; pass FLOAT32");
     }
     List<Layout.Part> parts = shards.layout().parts();
-    shards.gather(
-        parts,
-        parts.stream().map(part -> WorkerWeightShards.sliceOf(weights, part)).toList(),
-        true,
-        call -> call.with(SignatureField.ALL_SHARDED_PARTS, shardGroup.title(), step));
+    recovery.repeatAfterLoss(
+        () ->
+            shards.gather(
+                parts,
+                parts.stream().map(part -> WorkerWeightShards.sliceOf(weights, part)).toList(),
+                true,
+                call -> call.with(SignatureField.ALL_SHARDED_PARTS, shardGroup.title(), step)));
   }
 
   @Override
   public void save(Path folder) {
     requireOpen();
-    shardGroup.runGuarded(() -> checkpointer.saveTogether(folder, step));
+    recovery.save(folder);
   }
 
   @Override
   public boolean resume(Path folder) {
     requireOpen();
-    return shardGroup.guard(() -> checkpointer.load(folder, true));
+    return recovery.load(folder, true);
   }
 
   @Override
@@ -325,6 +367,9 @@ public final class DefaultShardedParameters implements ShardedParameters {
           secondCopy.close();
         }
         closedRuns.recordClose(id(), checkpointer.lineage(), step);
+      }
+      if (!shardGroup.hasFailed()) {
+        recovery.requireStepsRedone();
       }
     }
   }

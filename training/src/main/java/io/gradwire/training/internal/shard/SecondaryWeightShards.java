@@ -4,7 +4,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.GradwireException;
-import io.gradwire.Round;
+import io.gradwire.GroupLostException;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.call.AllGather;
@@ -18,6 +18,8 @@ import java.util.Map;
 import java.util.SortedMap;
 import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * ZeRO++'s hpZ: a second copy of the decoded weights of this step's forward pass, sharded among the
@@ -25,6 +27,8 @@ import org.jspecify.annotations.Nullable;
  * no other site.
  */
 final class SecondaryWeightShards implements AutoCloseable {
+  private static final Logger LOG = LoggerFactory.getLogger(SecondaryWeightShards.class);
+
   private final WorkerWeightShards shards;
   private final ShardGroup site;
   private final Map<String, Tensor> ranges = new HashMap<>();
@@ -71,10 +75,27 @@ final class SecondaryWeightShards implements AutoCloseable {
     shards.copy(site.ownRange(part.length()).in(fullTensor), range(part));
   }
 
-  Round gather(Layout.Part part, Tensor fullTensor, UnaryOperator<CallSignature> facts) {
-    return site.run(
-        new AllGather(site.communicator().context(), range(part), site.split(List.of(fullTensor))),
-        facts);
+  /** In an elastic job a loss leaves the tensor undefined, and the next round of all finds it. */
+  void gather(Layout.Part part, Tensor fullTensor, UnaryOperator<CallSignature> facts) {
+    try {
+      site.run(
+          new AllGather(
+              site.communicator().context(), range(part), site.split(List.of(fullTensor))),
+          facts);
+    } catch (GroupLostException e) {
+      if (!site.hasLostOwners()) {
+        throw e;
+      }
+    }
+  }
+
+  void closeAfterLoss() {
+    site.communicator().awaitAsyncCalls();
+    try {
+      site.communicator().close();
+    } catch (GradwireException e) {
+      LOG.debug("The site's old group has failed", e);
+    }
   }
 
   @Override

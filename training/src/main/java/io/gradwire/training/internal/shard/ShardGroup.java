@@ -1,5 +1,7 @@
 package io.gradwire.training.internal.shard;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
@@ -27,19 +29,22 @@ import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The fixed set of members among which a model is sharded, and the collective calls among them. A
- * round with any other members ends the sharding permanently, even in an elastic group.
+ * The members among which a model is sharded, and the collective calls among them. After a round
+ * with any other members every call fails, unless {@link ShardLossRecovery} drops the lost ones.
  */
 final class ShardGroup extends CommunicatorReplicaGroup {
 
   private final String name;
-  private final List<Integer> ranks;
+  private volatile List<Integer> ranks;
 
   /** Maps a rank in this group to its rank in the world, for error messages. */
   private final IntUnaryOperator toWorldRank;
 
-  /** The first failure, shared between this group and its site sub-group. */
+  /** The first failure. A site's sub-group shares it, unless the group is elastic. */
   private final AtomicReference<@Nullable GradwireException> failure;
+
+  /** The owners that are left, if the failure is that the group has gone on without the others. */
+  private volatile @Nullable List<Integer> survivors;
 
   /** Shards among the group's current members. */
   ShardGroup(GroupCommunicator group, String name) {
@@ -59,20 +64,25 @@ final class ShardGroup extends CommunicatorReplicaGroup {
     this.failure = failure;
   }
 
-  /** Opens a sub-group of some of these members. The caller closes it. */
+  /**
+   * Opens a sub-group of some of these members. The caller closes it. In an elastic group its
+   * failure must not stop this group's calls, since every member has to find a loss in the same
+   * one.
+   */
   ShardGroup subgroup(List<Integer> subset) {
     String title =
         String.format(
             Locale.ROOT,
-            "shards.%s.%d",
+            "shards.%s.%d.of%d",
             HexFormat.of().formatHex(TensorDigests.sha256(name), 0, 8),
-            subset.get(0));
+            subset.get(0),
+            ranks.size());
     return new ShardGroup(
         guard(() -> communicator().group(title, subset)),
         name,
         IntStream.range(0, subset.size()).boxed().toList(),
         subset::get,
-        failure);
+        communicator().settings().isElastic() ? new AtomicReference<>() : failure);
   }
 
   String title() {
@@ -114,6 +124,24 @@ final class ShardGroup extends CommunicatorReplicaGroup {
 
   boolean hasFailed() {
     return failure.get() != null;
+  }
+
+  boolean hasLostOwners() {
+    return survivors != null;
+  }
+
+  /** Makes the survivors the owners. Their shards must then be allocated and filled again. */
+  void dropLostOwners() {
+    ranks = requireNonNull(survivors);
+    survivors = null;
+    failure.set(null);
+  }
+
+  /** Ends the sharding for good, and returns the error to throw. */
+  GroupLostException fail(String reason) {
+    GroupLostException lost = new GroupLostException(title() + ": " + reason);
+    failure.compareAndSet(null, lost);
+    return lost;
   }
 
   void requireIntact() {
@@ -194,6 +222,7 @@ final class ShardGroup extends CommunicatorReplicaGroup {
   /** Fails unless these ranks are exactly the shard owners. */
   private void requireSameMembers(Collection<Integer> present) {
     if (!present.containsAll(ranks)) {
+      survivors = ranks.containsAll(present) ? present.stream().sorted().toList() : null;
       throw markLost(
           "the group has gone on without ranks "
               + toWorldRanks(ranks.stream().filter(rank -> !present.contains(rank))));
@@ -211,14 +240,10 @@ final class ShardGroup extends CommunicatorReplicaGroup {
   }
 
   private GroupLostException markLost(String cause) {
-    GroupLostException lost =
-        new GroupLostException(
-            title()
-                + ": "
-                + cause
-                + "; a shard cannot be rebuilt, so start all workers again, any number of them, and"
-                + " resume from a checkpoint");
-    failure.compareAndSet(null, lost);
-    return lost;
+    return fail(
+        cause
+            + "; a shard cannot be rebuilt, so start all workers again, any number of them, and"
+            + " resume from a checkpoint (with GRADWIRE_MIN_MEMBERS, those that are left do so by"
+            + " themselves once the job has saved one)");
   }
 }

@@ -38,6 +38,9 @@ import org.slf4j.LoggerFactory;
  * <p>The model's weights are thus the master weights as rounded by their codec, except after a
  * sync. They are gathered into the gradient tensor first, so that losing a worker leaves the last
  * step's weights intact. A step never sends frozen parts.
+ *
+ * <p>In an elastic group, the call that finds a worker lost has {@link ShardLossRecovery} load the
+ * last checkpoint.
  */
 public final class ShardedStrategy extends SynchronousStrategy {
   private static final Logger LOG = LoggerFactory.getLogger(ShardedStrategy.class);
@@ -49,11 +52,18 @@ public final class ShardedStrategy extends SynchronousStrategy {
   private final ShardedOptimizer optimizer;
 
   private final GroupCheckpointer checkpointer;
+  private final ShardLossRecovery recovery;
 
   /** The trainable parts, grouped by kind. Each kind needs its own round. */
   private final List<List<Layout.Part>> partsByKind;
 
   private boolean exact = true;
+
+  /** Whether the program has begun an epoch and not ended it. */
+  private boolean isInEpoch;
+
+  /** Whether a loss has undone a part of that epoch. */
+  private boolean isEpochUndone;
 
   /** The checksum of the weights that were last written to the model. */
   private long checksum;
@@ -69,6 +79,7 @@ public final class ShardedStrategy extends SynchronousStrategy {
             .secondCopy(false);
     shards = new WorkerWeightShards(shardGroup, model.layout(), sharding);
     checkpointer = new GroupCheckpointer(shardGroup, new ShardedReplicaCheckpoint(), model);
+    recovery = new ShardLossRecovery(shardGroup, checkpointer, model::step, this::reallocate);
     partsByKind =
         Stream.of(Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC)
             .map(
@@ -88,6 +99,63 @@ public final class ShardedStrategy extends SynchronousStrategy {
         () -> InitialSync.run(ReplicaGroup.of(shardGroup.communicator()), model, true, 0));
     shards.start(optimizer::allocate, model.weights(), optimizer::existingState);
     checksum = model.checksum();
+  }
+
+  /** A worker with few batches may not have begun the epoch that the others are in. */
+  private void reallocate() {
+    isEpochUndone =
+        shardGroup
+            .gather(CallSignature.of("reshard"), new byte[isInEpoch ? 1 : 0])
+            .values()
+            .stream()
+            .anyMatch(message -> message.length > 0);
+    shards.allocateShards(optimizer::allocate);
+  }
+
+  /** A loss drops the batch, and leaves the framework an update of zero. */
+  @Override
+  public void step(double examples) {
+    isInEpoch = true;
+    if (!recovery.completes(() -> super.step(examples))) {
+      recovery.recover();
+    }
+  }
+
+  @Override
+  public void sync(boolean endsEpoch) {
+    isInEpoch |= endsEpoch;
+    while (!recovery.completes(() -> super.sync(endsEpoch))) {
+      recovery.recover();
+    }
+    isInEpoch &= !endsEpoch;
+  }
+
+  @Override
+  public IdleOutcome idle() {
+    return recovery
+        .attempt(super::idle)
+        .orElseGet(
+            () -> {
+              recovery.recover();
+              return IdleOutcome.ROUND;
+            });
+  }
+
+  /** Assigned data goes back with the checkpoint, so only the program's own batches are missed. */
+  @Override
+  public boolean takeUndoneEpoch() {
+    boolean undone = isEpochUndone && !model.samples().isShared();
+    isEpochUndone = false;
+    return undone;
+  }
+
+  @Override
+  public void syncOnClose() {
+    recovery.keepSteps();
+    super.syncOnClose();
+    if (!shardGroup.hasFailed()) {
+      recovery.requireStepsRedone();
+    }
   }
 
   private List<Tensor> gradientSlices(List<Layout.Part> parts) {
@@ -200,12 +268,12 @@ public final class ShardedStrategy extends SynchronousStrategy {
 
   @Override
   public void save(Path folder) {
-    shardGroup.runGuarded(() -> checkpointer.saveTogether(folder, model.step()));
+    recovery.save(folder);
   }
 
   @Override
   public boolean load(Path folder, boolean resumes) {
-    return shardGroup.guard(() -> checkpointer.load(folder, resumes));
+    return recovery.load(folder, resumes);
   }
 
   @Override
@@ -271,6 +339,7 @@ public final class ShardedStrategy extends SynchronousStrategy {
       model.entries().loadRandomState(selection.ownRankFile());
       selection.assigned().values().forEach(in -> model.accumulator().add(in, model.gradient()));
       shards.clear(model.gradient());
+      onModelLoaded();
     }
   }
 }

@@ -155,9 +155,8 @@ final class WorkerWeightShards implements AutoCloseable {
       ShardAllocator shardAllocator, Tensor weights, Function<Layout.Part, List<Tensor>> state) {
     shardGroup.await();
     kernels.useDeviceOf(weights);
+    allocateShards(shardAllocator);
     for (Layout.Part part : layout.parts()) {
-      ElementRange own = shardGroup.ownRange(part.length());
-      shards.put(part.name(), shardAllocator.allocate(part, own.offset(), own.length()));
       nonFiniteCounters.put(part.name(), new NonFiniteCounter());
       if (feedback && part.kind() == Layout.Kind.COMPRESSED) {
         residuals.put(part.name(), new Residual(allocate(part.length())));
@@ -165,6 +164,15 @@ final class WorkerWeightShards implements AutoCloseable {
     }
     fillShards(part -> List.of(sliceOf(weights, part)), shard -> List.of(shard.weights()));
     fillShards(state, Shard::state);
+  }
+
+  /** Replaces the shards by unfilled ones for the group's current owners. */
+  void allocateShards(ShardAllocator shardAllocator) {
+    shards.clear();
+    for (Layout.Part part : layout.parts()) {
+      ElementRange own = shardGroup.ownRange(part.length());
+      shards.put(part.name(), shardAllocator.allocate(part, own.offset(), own.length()));
+    }
   }
 
   private void fillShards(
