@@ -21,6 +21,7 @@ import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -217,7 +218,7 @@ class MovingCoordinatorTest {
   }
 
   @Test
-  void theLossOfTheOnlyVoterFailsTheJobAtOnce() throws Exception {
+  void theLossOfTheOnlyVoterFailsTheJobAtOnceAndRankZeroDoesNotStartItAgainAlone() throws Exception {
     List<Worker> ranks = startJob(2, 1, Map.of());
     ranks.get(1).awaitMembers(0, 1);
 
@@ -225,6 +226,8 @@ class MovingCoordinatorTest {
 
     assertThatThrownBy(ranks.get(1).end::get)
         .hasMessageContainingAll("rank 0", "GRADWIRE_COORDINATOR");
+    assertThatThrownBy(new Worker(Map.of("RANK", "0", "GRADWIRE_JOIN_TIMEOUT", "1s")).end::get)
+        .hasMessageContainingAll("may have finished since it lost rank 0", ".voters");
   }
 
   @Test
@@ -234,10 +237,10 @@ class MovingCoordinatorTest {
     List<StandaloneNodeServer> coordinators = new ArrayList<>();
     try {
       for (HostPort address : addresses) {
-        coordinators.add(
-            new StandaloneNodeServer(
-                address.resolve(),
-                addresses,
+        // Each has itself first in its list.
+        List<HostPort> ownList = new ArrayList<>(addresses);
+        Collections.rotate(ownList, -addresses.indexOf(address));
+        coordinators.add(new StandaloneNodeServer(address.resolve(), ownList,
                 new TransportSettings("default", Duration.ofHours(1), 1, null)));
       }
       String list = addresses.stream().map(HostPort::toString).collect(Collectors.joining(","));

@@ -204,6 +204,7 @@ public final class CoordinatorNode implements CoordinatorService {
           .forEach(member -> context.links().keepOpen(member.contact()));
       replica.tick();
     }
+    context.peers().dropRevoked();
     context.links().tick();
     if (probes != null) {
       probes.tick();
@@ -283,7 +284,8 @@ public final class CoordinatorNode implements CoordinatorService {
         .setPresence(
             new Presence(
                 context.peers().dialledAddress(),
-                replica != null,
+ context.directory().configured(),
+ replica != null,
                 replica != null && replica.hasLeader(),
                 replica != null && replica.journal.isRunning(),
                 retiringSinceNs >= 0,
@@ -353,7 +355,7 @@ public final class CoordinatorNode implements CoordinatorService {
     } else if (replica == null && !latest.exists()) {
       reason = policy.describeAbsence();
     }
-    return new Redirect(context.ownNode(), isVoter(), latest, reason);
+    return new Redirect(context.ownNode(), isVoter(), latest.withHome(context.directory().home()), reason);
   }
 
   @Override

@@ -53,6 +53,16 @@ final class IncomingNodeLinks {
     return link;
   }
 
+  /** Closes the connections of nodes that the allow-list no longer lets coordinate. */
+  void dropRevoked() {
+    for (Link link : List.copyOf(links)) {
+      if (!environment.trust().allows(link.connection.key(), PeerRole.COORDINATOR)) {
+        links.remove(link);
+        link.connection.abort();
+      }
+    }
+  }
+
   /** The configured address at which a node has reached this one. Its host is empty until then. */
   HostPort dialledAddress() {
     return dialledAddress;

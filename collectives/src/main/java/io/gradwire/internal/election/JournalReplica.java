@@ -14,6 +14,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Random;
 import java.util.function.Consumer;
+import java.util.function.LongConsumer;
 import org.jspecify.annotations.Nullable;
 
 /** One voter's copy of the {@link ViewJournal}: a MicroRaft node on this node's links and clock. */
@@ -215,18 +216,30 @@ final class JournalReplica implements Transport {
     return revision() != node.getCommittedMembers().getLogIndex();
   }
 
-  /** Whether a member has not answered this leader for too long. */
-  boolean isSilent(Voter member) {
+  /** Whether a member has not answered this leader for so long. */
+  boolean isSilentFor(Voter member, long timeNs) {
     Acknowledgement last = acknowledgements.get(member);
-    return last != null
-        && !member.equals(self)
-        && context.nowNs() - last.atNs
-            > context.timing().silenceNs() + context.timing().heartbeatNs();
+    return last != null && !member.equals(self) && context.nowNs() - last.atNs > timeNs;
+  }
+
+  private boolean isSilent(Voter member) {
+    return isSilentFor(member, context.timing().silenceNs() + context.timing().heartbeatNs());
   }
 
   /** Whether a member has told this leader that it has the latest change of the members. */
   boolean hasCaughtUp(Voter member) {
     return acknowledgedIndex(member) >= revision();
+  }
+
+  /** Whether a member has this leader's operation with that index. */
+  boolean hasEntry(Voter member, long index) {
+    return member.equals(self) || acknowledgedIndex(member) >= index;
+  }
+
+  /** Appends an operation that changes nothing, and passes its index on once it is committed. */
+  @SuppressWarnings("FutureReturnValueIgnored") // A leader that has lost the lead needs no index.
+  void probe(LongConsumer onCommitted) {
+    node.replicate(ViewJournal.NO_CHANGE).thenAccept(result -> onCommitted.accept(result.getCommitIndex()));
   }
 
   private long acknowledgedIndex(Voter member) {

@@ -14,6 +14,7 @@ import java.io.InputStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.StandardCopyOption;
+import java.util.Arrays;
 import java.util.List;
 import java.util.UUID;
 import org.slf4j.Logger;
@@ -21,7 +22,7 @@ import org.slf4j.LoggerFactory;
 
 /**
  * The voters of rank 0's job, in a file in the temporary folder. It only tells a restarted rank 0
- * to be careful, so a failure to use it is logged and ignored.
+ * to be careful, so a failure to use it is logged and ignored. It holds a list of {@link NodeContact}s, and a further byte once its worker has closed.
  */
 public final class LastVotersFile implements WorkerNodeSettings.LastVoters {
   private static final Logger LOG = LoggerFactory.getLogger(LastVotersFile.class);
@@ -31,6 +32,7 @@ public final class LastVotersFile implements WorkerNodeSettings.LastVoters {
 
   private final Path file;
   private final boolean needed;
+  private volatile boolean closed;
 
   public LastVotersFile(String job, int port, AgreedGroupSettings world) {
     UUID name =
@@ -48,7 +50,9 @@ public final class LastVotersFile implements WorkerNodeSettings.LastVoters {
     }
     try (InputStream stream = Files.newInputStream(file)) {
       WireReader in = WireReader.of(stream.readNBytes(MAX_BYTES));
-      return in.readList(() -> CODEC.decode(in));
+      List<NodeContact> voters = in.readList(() -> CODEC.decode(in));
+      closed = in.hasMore();
+      return voters;
     } catch (IOException | MalformedMessageException e) {
       LOG.warn("Ignoring {}, which cannot be read: {}", file, ErrorText.reason(e));
       return List.of();
@@ -56,19 +60,30 @@ public final class LastVotersFile implements WorkerNodeSettings.LastVoters {
   }
 
   @Override
+  public boolean hasClosed() {
+    return closed;
+  }
+
+  /** Records that this worker has closed normally. Call it once its node has stopped. */
+  public void markClosed() {
+    write(read(), 1);
+  }
+
+  @Override
   public void write(List<NodeContact> voters) {
+    write(voters, 0);
+  }
+
+  private void write(List<NodeContact> voters, int furtherBytes) {
     try {
       if (!needed || voters.isEmpty()) {
         Files.deleteIfExists(file);
         return;
       }
       Path next = Files.createTempFile(requireNonNull(file.getParent()), "gradwire-", ".tmp");
-      Files.write(
-          next,
-          WireReader.encode(
-              out ->
-                  WireReader.writeList(out, voters, voter -> out.writeBytes(CODEC.encode(voter)))));
-      Files.move(next, file, StandardCopyOption.ATOMIC_MOVE);
+      byte[] list = WireReader.encode(out -> WireReader.writeList(out, voters, voter -> out.writeBytes(CODEC.encode(voter))));
+      Files.write(next, Arrays.copyOf(list, list.length + furtherBytes));
+Files.move(next, file, StandardCopyOption.ATOMIC_MOVE);
     } catch (IOException e) {
       LOG.warn("Cannot record the job's voters in {}: {}", file, ErrorText.reason(e));
     }

@@ -11,6 +11,7 @@ import io.gradwire.internal.settings.HostPort;
 import io.gradwire.transport.internal.trust.PeerRole;
 import java.util.List;
 import java.util.Locale;
+import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -25,6 +26,9 @@ final class MemberElectionPolicy implements ElectionPolicy {
   /** The voters of an earlier run at this address, which may be cut off from it but training. */
   private final List<NodeContact> earlierVoters;
 
+  /** Whether that run's rank 0 crashed, failed or left, and did not close. */
+  private final boolean wasLost;
+
   private List<NodeContact> recordedVoters;
 
   MemberElectionPolicy(NodeContext context, WorkerNodeSettings settings) {
@@ -32,6 +36,7 @@ final class MemberElectionPolicy implements ElectionPolicy {
     this.settings = settings;
     earlierVoters = settings.isHome() ? settings.lastVoters().read() : List.of();
     recordedVoters = earlierVoters;
+    wasLost = !earlierVoters.isEmpty() && !settings.lastVoters().hasClosed();
   }
 
   @Override
@@ -54,7 +59,7 @@ final class MemberElectionPolicy implements ElectionPolicy {
       return replica == null ? JournalAction.NONE : JournalAction.ABANDON;
     }
     if (coordinator != null) {
-      coordinator.setRivalGroup(describeRival());
+      guardAgainstSecondGroup(coordinator);
     }
     return replica == null ? JournalAction.FOUND : JournalAction.NONE;
   }
@@ -66,21 +71,21 @@ final class MemberElectionPolicy implements ElectionPolicy {
     }
   }
 
-  private String describeRival() {
+  private void guardAgainstSecondGroup(Coordinator coordinator) {
     earlierVoters.forEach(context.links()::keepOpen);
-    return earlierVoters.stream()
-        .filter(voter -> !context.links().isRefused(voter))
-        .findFirst()
-        .map(
-            voter ->
-                String.format(
-                    Locale.ROOT,
-                    "an earlier run of this job may still be training, since its worker at %s has"
-                        + " not been seen to exit; start more ranks, or if that run has ended,"
-                        + " delete %s and start rank 0 again",
-                    context.directory().dialable(voter.address()),
-                    settings.lastVoters()))
-        .orElse("");
+    Optional<NodeContact> unaccounted = earlierVoters.stream().filter(voter -> !context.links().isRefused(voter)).findFirst();
+    String remedy = "; start more ranks, or else delete " + settings.lastVoters() + " and start rank 0 again";
+    if (unaccounted.isPresent()) {
+      coordinator.requireFounders(
+          settings.world().size() - settings.world().minMembers() + 1,
+          "an earlier run of this job may still be training, since its worker at "
+              + context.directory().dialable(unaccounted.get().address())
+              + " has not been seen to exit"
+              + remedy);
+    } else {
+      // By itself, it would train the job again, and overwrite its exported model.
+      coordinator.requireFounders(wasLost ? 2 : 1, "an earlier run of this job may have finished since it lost rank 0" + remedy);
+    }
   }
 
   @Override
@@ -103,7 +108,9 @@ final class MemberElectionPolicy implements ElectionPolicy {
   @Override
   public Coordinator createCoordinator(ViewStore store) {
     Coordinator coordinator = Coordinator.elected(settings.world(), store, context.ownNode());
-    coordinator.setRivalGroup(store.read().isEmpty() ? describeRival() : "");
+    if (store.read().isEmpty()) {
+ guardAgainstSecondGroup(coordinator);
+}
     return coordinator;
   }
 
@@ -115,10 +122,8 @@ final class MemberElectionPolicy implements ElectionPolicy {
   /** Until a group has formed, this journal may still give way to a running one. */
   @Override
   public ElectionResult result(JournalReplica replica, List<NodeContact> voters) {
-    ElectionResult latest = context.directory().latest();
-    HostPort home =
-        latest.journal() == replica.journalId ? latest.home() : settings.announcedHome();
-    return replica.journal.hasFormed()
+    HostPort home = context.directory().home();
+return replica.journal.hasFormed()
         ? new ElectionResult(
             replica.journalId, replica.term(), replica.revision(), voters, true, home)
         : ElectionResult.NONE;

@@ -31,12 +31,14 @@ public sealed interface NodeMessage {
    * The sender's state, which it sends first, and again whenever that changes.
    *
    * @param address where a separate coordinator is listed, once it knows that
+   * @param listed the addresses of all separate coordinators, as the sender was given them
    * @param holdsJournal whether it has a place in a journal
    * @param running whether that journal has a running group
    * @param retiring whether it wants to be removed from the voters, so that it can exit
    */
   record Presence(
       HostPort address,
+      List<HostPort> listed,
       boolean holdsJournal,
       boolean hasLeader,
       boolean running,

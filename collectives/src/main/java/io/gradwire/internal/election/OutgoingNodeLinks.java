@@ -9,6 +9,7 @@ import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.InboundMessage;
 import io.gradwire.transport.internal.Reconnector;
 import io.gradwire.transport.internal.trust.ExpectedPeer;
+import io.gradwire.transport.internal.trust.PeerRole;
 import io.netty.buffer.Unpooled;
 import java.util.ArrayDeque;
 import java.util.LinkedHashMap;
@@ -94,6 +95,9 @@ final class OutgoingNodeLinks {
       if (environment.nowNs() - link.wantedNs > timing.electionNs()) {
         links.remove(link.contact);
         link.reconnector.close();
+      } else if (link.contact.node() != NodeContact.NO_NODE && !environment.trust().allows(link.contact.key(), PeerRole.COORDINATOR)) {
+        link.reconnector.abort();
+        link.failure = CloseReason.DENIED;
       } else if (link.reconnector.isDue()) {
         link.reconnector.dial(link);
       }

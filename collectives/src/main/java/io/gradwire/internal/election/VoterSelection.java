@@ -6,6 +6,7 @@ import io.microraft.MembershipChangeMode;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -26,6 +27,11 @@ public final class VoterSelection {
   private final Map<Long, Long> avoidedUntilNs = new HashMap<>();
 
   private @Nullable Voter beingRemoved;
+
+  /** When the latest probe of the members was sent, and its index once it has been committed. */
+  private long probedNs = Long.MIN_VALUE / 2;
+
+  private long probeIndex = Long.MAX_VALUE;
 
   VoterSelection(NodeContext context, JournalReplica replica) {
     this.context = context;
@@ -56,10 +62,11 @@ public final class VoterSelection {
     avoidedUntilNs.values().removeIf(untilNs -> untilNs <= context.nowNs());
     List<Voter> others = members.stream().filter(member -> !member.equals(replica.self)).toList();
     for (Voter member : others) {
-      if (!replica.isReachable(member)
-          || replica.isSilent(member)
-          || context.peers().isRetiring(member.node())) {
-        avoidedUntilNs.put(member.node(), context.nowNs() + 2 * context.timing().silenceNs());
+      // A member that is only slow is given as long as before an eviction.
+      if (!replica.isReachable(member) || replica.isSilentFor(member, 2 * context.timing().silenceNs()) || context.peers().isRetiring(member.node())) {
+        if (!replica.voters().contains(member)) {
+          avoidedUntilNs.put(member.node(), context.nowNs() + 2 * context.timing().silenceNs());
+        }
         remove(member);
         return null;
       }
@@ -95,15 +102,39 @@ public final class VoterSelection {
       }
     } else if (caughtUp.size() > count % 2) {
       // From an odd number, two are promoted in quick succession.
-      replica.changeMembers(caughtUp.get(0), MembershipChangeMode.ADD_OR_PROMOTE_TO_FOLLOWER);
+      promote(caughtUp.get(0));
     } else if (learners.size() < Math.min(MAX_LEARNERS, wanted - count)) {
       replica.addLearner(candidates.get(0));
     }
   }
 
+  private void promote(Voter learner) {
+    if (wouldHaveMajority(Stream.concat(replica.voters().stream(), Stream.of(learner)).toList())) {
+      replica.changeMembers(learner, MembershipChangeMode.ADD_OR_PROMOTE_TO_FOLLOWER);
+    }
+  }
+
   private void remove(Voter member) {
-    beingRemoved = member;
-    replica.changeMembers(member, MembershipChangeMode.REMOVE_MEMBER);
+    List<Voter> others = replica.voters().stream().filter(voter -> !voter.equals(member)).toList();
+    if (others.size() == replica.voters().size() || wouldHaveMajority(others)) {
+      beingRemoved = member;
+      replica.changeMembers(member, MembershipChangeMode.REMOVE_MEMBER);
+    }
+  }
+
+  /**
+   * A change of the voters counts at once, and cannot be taken back. So it waits until most of the
+   * new voters have answered a recent probe. Otherwise a voter that had frozen unnoticed could leave
+   * the new ones without a majority, where the old ones had one.
+   */
+  private boolean wouldHaveMajority(List<Voter> next) {
+    if (context.nowNs() - probedNs > 2 * context.timing().heartbeatNs()) {
+      long sentNs = context.nowNs();
+      probedNs = sentNs;
+      probeIndex = Long.MAX_VALUE;
+      replica.probe(index -> probeIndex = probedNs == sentNs ? index : probeIndex);
+    }
+    return 2 * next.stream().filter(voter -> replica.hasEntry(voter, probeIndex)).count() > next.size();
   }
 
   /**

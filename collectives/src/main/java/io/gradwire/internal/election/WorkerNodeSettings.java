@@ -11,13 +11,12 @@ import org.jspecify.annotations.Nullable;
 /**
  * The settings of a worker's node.
  *
- * @param announcedHome the job's address, as this worker was given it
- * @param homeContact if this worker listens at that address, how the journal lists it; else null
+ * @param homeContact if this worker listens at the job's address, how the journal lists it; else null
  * @param memberKeys the keys of the current members
  */
 public record WorkerNodeSettings(
     AgreedGroupSettings world,
-    HostPort announcedHome,
+    
     @Nullable HostPort homeContact,
     LastVoters lastVoters,
     Supplier<Set<String>> memberKeys) {
@@ -26,6 +25,11 @@ public record WorkerNodeSettings(
     List<NodeContact> read();
 
     void write(List<NodeContact> voters);
+
+    /** Whether the worker that wrote them has closed normally since. */
+    default boolean hasClosed() {
+ return false;
+ }
   }
 
   boolean isHome() {

@@ -48,6 +48,8 @@ final class WorkerCoordinatorHost {
   private final Transport transport;
   private final @Nullable CoordinatorServer server;
   private final @Nullable CoordinatorNodeRunner node;
+  private final LastVotersFile lastVoters;
+  private final boolean isHome;
 
   /**
    * Listens at the job's address if this is rank 0.
@@ -57,10 +59,11 @@ final class WorkerCoordinatorHost {
   WorkerCoordinatorHost(
       WorkerSettings settings, Transport transport, HostPort workerPort, ConnectionRouter router) {
     this.transport = transport;
-    boolean isHome = settings.embeddedCoordinator() && settings.rank() == 0;
+    isHome = settings.embeddedCoordinator() && settings.rank() == 0;
     HostPort home = new HostPort(workerPort.host(), settings.coordinator().port());
     ProtocolConfig given = ProtocolConfig.of(settings);
     config = isHome ? given.withCoordinator(asSeenLocally(home)) : given;
+    lastVoters = new LastVotersFile(transport.settings().job(), home.port(), config.groupConfig());
     String remedy = "stop what holds the port, or choose another MASTER_PORT";
     if (!settings.isElastic()) {
       directory = CoordinatorDirectory.withoutNode(config.coordinators());
@@ -82,7 +85,7 @@ final class WorkerCoordinatorHost {
             settings.embeddedCoordinator(),
             CoordinatorNodeRunner.newNodeNumber(),
             asSeenLocally(workerPort));
-    CoordinatorNodeRunner runner = newRunner(settings, transport, directory, isHome, router);
+    CoordinatorNodeRunner runner = newRunner(settings, router);
     node = runner;
     router.serveNode(
         runner.acceptor(), key -> transport.settings().trust().allows(key, PeerRole.WORKER));
@@ -104,22 +107,13 @@ final class WorkerCoordinatorHost {
     return new HostPort(InetAddress.getLoopbackAddress().getHostAddress(), port);
   }
 
-  private static CoordinatorNodeRunner newRunner(
-      WorkerSettings settings,
-      Transport transport,
-      CoordinatorDirectory directory,
-      boolean isHome,
-      ConnectionRouter router) {
-    ProtocolConfig config = ProtocolConfig.of(settings);
-    HostPort home = settings.coordinator();
+  private CoordinatorNodeRunner newRunner(WorkerSettings settings, ConnectionRouter router) {
+HostPort home = settings.coordinator();
     // Each worker dials rank 0's machine by the name that it was given.
     HostPort homeContact = home.isLoopback() ? home : loopback(home.port());
     WorkerNodeSettings nodeSettings =
         new WorkerNodeSettings(
-            config.groupConfig(),
-            home,
-            isHome ? homeContact : null,
-            new LastVotersFile(transport.settings().job(), home.port(), config.groupConfig()),
+            config.groupConfig(), isHome ? homeContact : null, lastVoters,
             router::expectedKeys);
     return new CoordinatorNodeRunner(
         transport,
@@ -141,7 +135,7 @@ final class WorkerCoordinatorHost {
    * Closes the transport once the other members no longer need this worker to coordinate. If that
    * takes long, it happens on a thread that keeps the JVM alive.
    *
-   * @param intact whether the others may still open sub-groups
+   * @param intact whether this worker closes normally, so that the others may still open sub-groups
    */
   void close(Duration linger, boolean intact) {
     CoordinatorServer fixed = server;
@@ -157,7 +151,7 @@ final class WorkerCoordinatorHost {
             ? this::handOver
             : timeout -> fixed.awaitUnneeded(Coordinator::isNeededBySubgroups, timeout);
     if (hasHappened(unneeded, LINGER)) {
-      closeNow(linger);
+      closeNow(linger, intact);
       return;
     }
     LOG.info("This worker has left, but coordinates the others until they can do without it");
@@ -168,16 +162,19 @@ final class WorkerCoordinatorHost {
               while (!done && !Thread.currentThread().isInterrupted()) {
                 done = hasHappened(unneeded, LINGER);
               }
-              closeNow(NettyEnvironment.FAILURE_LINGER);
+              closeNow(NettyEnvironment.FAILURE_LINGER, intact);
             },
             "gradwire-coordinator");
     thread.setDaemon(false);
     thread.start();
   }
 
-  private void closeNow(Duration linger) {
+  private void closeNow(Duration linger, boolean intact) {
     if (node != null) {
       node.stop();
+ if (isHome && intact) {
+ lastVoters.markClosed();
+}
     }
     transport.close(linger);
   }

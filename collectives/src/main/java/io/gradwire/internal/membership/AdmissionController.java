@@ -45,8 +45,8 @@ final class AdmissionController {
   private long formAtNs = CoordinatorGroupState.NEVER;
   private @Nullable String failure;
 
-  /** Why a group that leaves enough ranks for another may not form, or empty. */
-  private String rivalGroup = "";
+  private int requiredFounders;
+  private String whyRequired = "";
 
   AdmissionController(
       CoordinatorGroupState state,
@@ -98,7 +98,8 @@ final class AdmissionController {
     int rank =
         state.freeRanks().stream()
             .filter(ranks::contains)
-            .findFirst()
+            // Only rank 0 listens at the job's address, so its place is kept for it if possible.
+            .min(Comparator.comparing(free -> embedded && free == 0))
             .orElse(ranks.get(ranks.size() - 1));
     MemberRecord holder = state.holderOf(rank);
     boolean running = state.currentView != null;
@@ -226,10 +227,9 @@ final class AdmissionController {
         }
         return;
       }
-      if (!rivalGroup.isEmpty()
-          && groupConfig.size() - founders.size() >= groupConfig.minMembers()) {
-        if (!state.lastRejection.equals(rivalGroup)) {
-          recordRejection(rivalGroup);
+      if (founders.size() < requiredFounders) {
+        if (!state.lastRejection.equals(whyRequired)) {
+          recordRejection(whyRequired);
         }
         return;
       }
@@ -239,9 +239,9 @@ final class AdmissionController {
     }
   }
 
-  /** See {@link Coordinator#setRivalGroup}. */
-  void setRivalGroup(String reason) {
-    rivalGroup = reason;
+  void requireFounders(int count, String reason) {
+    requiredFounders = count;
+    whyRequired = reason;
   }
 
   /** From now on, workers that come after the running group are told that the job has ended. */

@@ -158,12 +158,9 @@ public final class Coordinator implements CoordinatorService {
     world.admission.stopFormingGroups();
   }
 
-  /**
-   * Says why an earlier group of this job may still be training out of reach, or takes an empty
-   * string. While it may, a new group forms only if it leaves too few ranks for that one.
-   */
-  public void setRivalGroup(String reason) {
-    world.admission.setRivalGroup(reason);
+  /** Lets the world form only with so many workers, and tells fewer why. */
+  public void requireFounders(int count, String reason) {
+    world.admission.requireFounders(count, reason);
   }
 
   /** The connected members that can be elected, the oldest first. */

@@ -76,7 +76,7 @@ public final class CoordinatorClient {
   private boolean reconnecting;
 
   private boolean closed;
-  private long dialledNs;
+  
   private long nextHeartbeatNs;
   private long rankTakenDeadlineNs = Long.MAX_VALUE;
   private String status;
@@ -143,7 +143,7 @@ public final class CoordinatorClient {
 
   private void dial(Connection.Listener attempt) {
     search.advance();
-    dialledNs = environment.nowNs();
+    
     search.dial((defersJoin() ? new DeferredJoin() : joinMessage()).encode(), attempt);
   }
 
@@ -189,7 +189,7 @@ public final class CoordinatorClient {
     }
     long nowNs = environment.nowNs();
     if (!closed) {
-      redialIfDue(nowNs);
+      redialIfDue();
     }
     outage.tick(
         nowNs,
@@ -201,14 +201,9 @@ public final class CoordinatorClient {
     }
   }
 
-  private void redialIfDue(long nowNs) {
-    boolean hangs =
-        search.hasAlternatives()
-            && !reconnector.isDue()
-            && reconnector.connection() == null
-            && nowNs - dialledNs >= config.peerTimeoutNs() / 3;
-    if (hangs || search.isOutdated()) {
-      // The request to join may have arrived.
+  private void redialIfDue() {
+    if (search.isOutdated() || (!reconnector.isDue() && reconnector.connection() == null && search.hasDialledFor(config.peerTimeoutNs() / 3))) {
+// The request to join may have arrived.
       reconnecting = true;
       reconnector.abort();
       reconnector.resetBackoff();
@@ -447,10 +442,10 @@ public final class CoordinatorClient {
       // What a living voter has said explains more than a dead one's silence.
       status = explained && !isGone() ? status : coordinatorName() + " " + reason;
       boolean coordinatorGone = config.embedded() && isGone() && !gotReply;
-      if ((closeReason == CloseReason.INCOMPATIBLE || closeReason == CloseReason.DENIED)
-          && membershipView == null) {
+      boolean denied = (closeReason == CloseReason.INCOMPATIBLE || closeReason == CloseReason.DENIED) && search.onDenied();
+      if (denied && membershipView == null) {
         failure = new MismatchException("cannot join: " + status);
-      } else if (closeReason == CloseReason.DENIED) {
+      } else if (denied && closeReason == CloseReason.DENIED) {
         failure = revokedError(status);
       } else if (config.groupConfig().isSubgroup()
           && membershipView == null

@@ -13,11 +13,13 @@ import java.util.List;
  */
 public final class CoordinatorDirectory {
   private final List<HostPort> configured;
-  private final boolean configuredIsHome;
+  
   private final long ownNode;
   private final HostPort ownAddress;
   private ElectionResult latest = ElectionResult.NONE;
   private boolean bound;
+  private HostPort home;
+  private boolean knowsHome;
 
   /**
    * Creates the directory of a process that can be elected.
@@ -28,7 +30,8 @@ public final class CoordinatorDirectory {
   public CoordinatorDirectory(
       List<HostPort> configured, boolean configuredIsHome, long ownNode, HostPort ownAddress) {
     this.configured = configured;
-    this.configuredIsHome = configuredIsHome;
+    home = configured.get(0);
+    knowsHome = configuredIsHome;
     this.ownNode = ownNode;
     this.ownAddress = ownAddress;
   }
@@ -75,21 +78,27 @@ public final class CoordinatorDirectory {
     return bound;
   }
 
-  /** The address at which the job began. A worker's own setting for it comes first. */
+  /**
+   * A worker that was given a member's address takes the job's address from the first member that
+   * answers. One that has it on loopback runs on that machine.
+   */
+  synchronized void learnHome(ElectionResult result, HostPort sender) {
+    if (!knowsHome && result.amongMembers()) {
+      knowsHome = true;
+      boolean isThere = result.home().isLoopback() || result.home().isWildcard();
+      home = isThere ? new HostPort(sender.host(), result.home().port()) : result.home();
+    }
+  }
+
+  /** The address at which the job began, as this process can dial it. */
   public synchronized HostPort home() {
-    boolean announced =
-        !configuredIsHome
-            && latest.amongMembers()
-            && !latest.home().isWildcard()
-            && !(latest.home().isLoopback() && !configured.get(0).isLoopback());
-    return announced ? latest.home() : configured.get(0);
+    return home;
   }
 
   /** Processes that the first coordinator saw on loopback are dialled at its machine's address. */
   public HostPort dialable(HostPort address) {
-    HostPort home = home();
-    return address.isLoopback() && !home.isLoopback()
-        ? new HostPort(home.host(), address.port())
+    HostPort first = home();
+ return address.isLoopback() && !first.isLoopback() ? new HostPort(first.host(), address.port())
         : address;
   }
 

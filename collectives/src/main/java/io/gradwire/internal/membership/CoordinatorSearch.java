@@ -31,7 +31,10 @@ final class CoordinatorSearch {
   /** Those that have said that they do not vote, since the last of the others was found gone. */
   private final Set<NodeContact> notVoting = new HashSet<>();
 
+  private final Set<HostPort> denied = new HashSet<>();
+
   private Target current;
+  private long dialledNs;
 
   /** The election that was the latest when the current target was chosen. */
   private ElectionResult followed = ElectionResult.NONE;
@@ -61,9 +64,17 @@ final class CoordinatorSearch {
    * Whether a later election than the one that led to the current target has chosen another node.
    */
   boolean isOutdated() {
+    if (current.contact != null && !environment.trust().allows(current.contact.key(), PeerRole.COORDINATOR)) {
+      return true;
+    }
     ElectionResult latest = directory.latest();
     return (latest.term() != followed.term() || latest.journal() != followed.journal())
         && (current.contact == null || current.contact.node() != latest.leader());
+  }
+
+  /** Whether the current target has had so long to answer, and there is another to try. */
+  boolean hasDialledFor(long timeNs) {
+    return hasAlternatives() && environment.nowNs() - dialledNs >= timeNs;
   }
 
   /** Moves on to the next target. */
@@ -71,6 +82,7 @@ final class CoordinatorSearch {
     if (isOutdated()) {
       tried.clear();
     }
+    dialledNs = environment.nowNs();
     followed = directory.latest();
     List<Target> targets = targets();
     if (tried.containsAll(targets)) {
@@ -99,6 +111,7 @@ final class CoordinatorSearch {
 
   /** The current target has answered as the coordinator that this election chose. */
   void onElected(ElectionResult result) {
+    directory.learnHome(result, current.address);
     directory.update(result);
     followed = result;
     gone.clear();
@@ -108,10 +121,12 @@ final class CoordinatorSearch {
   /** The next search starts again with the coordinator. */
   void onAdmitted() {
     directory.onAdmitted();
+    denied.clear();
     tried.clear();
   }
 
   void onRedirect(Redirect redirect) {
+    directory.learnHome(redirect.latest(), current.address);
     directory.update(redirect.latest());
     noteGone(current.contact != null && current.contact.node() != redirect.node());
     if (current.contact != null && !redirect.votes()) {
@@ -121,6 +136,17 @@ final class CoordinatorSearch {
 
   void onClosed(CloseReason closeReason) {
     noteGone(closeReason == CloseReason.REFUSED);
+  }
+
+  /**
+   * The current target has refused this worker's job, secret or key. Returns whether that is final:
+   * one misconfigured node among several must not end the worker.
+   */
+  boolean onDenied() {
+    denied.add(current.address);
+    List<HostPort> addresses = targets().stream().map(Target::address).distinct().toList();
+    return (current.contact != null && current.contact.node() == directory.latest().leader())
+        || 2 * addresses.stream().filter(denied::contains).count() > addresses.size();
   }
 
   /** A silent coordinator is dialled last, since that dial would probably hang too. */

@@ -13,7 +13,7 @@ import java.util.List;
  * @param revision rises when the voters change
  * @param voters the nodes that hold the journal, the coordinator first
  * @param amongMembers whether the nodes are the job's workers, and not separate processes
- * @param home among members, the address at which the job began, and at which rank 0 listens
+ * @param home among members, the address at which rank 0 listens, as the sender dials it
  */
 public record ElectionResult(
     long journal,
@@ -27,6 +27,10 @@ public record ElectionResult(
       new ElectionResult(0, 0, 0, List.of(), false, new HostPort("", 0));
 
   private static final int MAX_NODES = 16;
+
+  public ElectionResult withHome(HostPort other) {
+    return new ElectionResult(journal, term, revision, voters, amongMembers, other);
+  }
 
   public boolean exists() {
     return !voters.isEmpty();

@@ -73,7 +73,7 @@ public final class StatusQuery implements Connection.Listener {
         && redirect.reason().isEmpty()
         && redirect.latest().exists()) {
       CoordinatorDirectory directory = CoordinatorDirectory.withoutNode(List.of(address));
-      directory.update(redirect.latest());
+      directory.learnHome(redirect.latest(), address);
       answer = ask(directory.dialable(redirect.latest().voters().get(0).address()), trust, timeout);
     }
     if (answer instanceof Redirect redirect) {

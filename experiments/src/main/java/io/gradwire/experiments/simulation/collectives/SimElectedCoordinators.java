@@ -135,7 +135,7 @@ final class SimElectedCoordinators implements SimCoordination, WorkerNodeSetting
     HostPort home = configured.get(0);
     WorkerNodeSettings settings =
         new WorkerNodeSettings(
-            world.config.groupConfig(), home, process.machine == 0 ? home : null, this, Set::of);
+            world.config.groupConfig(), process.machine == 0 ? home : null, this, Set::of);
     CoordinatorNode node =
         CoordinatorNode.inWorker(
             process, directory, SimNetwork.PEER_TIMEOUT_NS, observerIn(process), settings);

@@ -194,7 +194,7 @@ final class SimGroupWorker {
       group.allowResidualLoss();
       stop(false, e.getMessage());
     } catch (MismatchException e) {
-      if (ErrorText.reason(e).contains("an earlier run of this job may still be training")) {
+      if (ErrorText.reason(e).contains("an earlier run of this job may")) {
         protocol.close();
         stop(false, e.getMessage());
         return;
