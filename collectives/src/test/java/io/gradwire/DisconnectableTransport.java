@@ -8,6 +8,7 @@ import io.gradwire.transport.internal.StreamId;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.TransportSettings;
 import io.gradwire.transport.internal.trust.ExpectedPeer;
+import io.gradwire.transport.internal.trust.PeerRole;
 import io.netty.buffer.ByteBuf;
 import io.netty.buffer.ByteBufUtil;
 import java.net.InetSocketAddress;
@@ -88,6 +89,16 @@ final class DisconnectableTransport implements Transport {
             }
             track(connection);
             return new InterceptingListener(acceptor.accepted(connection, hello));
+          }
+
+          @Override
+          public PeerRole role() {
+            return acceptor.role();
+          }
+
+          @Override
+          public boolean isKnownKey(String key) {
+            return acceptor.isKnownKey(key);
           }
 
           @Override

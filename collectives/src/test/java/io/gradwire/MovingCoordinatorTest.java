@@ -13,12 +13,17 @@ import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.TransportSettings;
 import io.gradwire.transport.internal.netty.ChannelProvider;
 import io.gradwire.transport.internal.netty.NettyTransport;
+import io.gradwire.transport.internal.trust.KeyFile;
+import io.gradwire.transport.internal.trust.KeyIdentity;
 import io.gradwire.transport.internal.trust.TrustConfig;
 import io.netty.buffer.UnpooledByteBufAllocator;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.StandardCopyOption;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -33,9 +38,11 @@ import java.util.concurrent.Future;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 
 /**
  * Elastic jobs with no fixed coordinator, on threads and loopback sockets. A peer timeout of an
@@ -47,6 +54,8 @@ class MovingCoordinatorTest {
   private final Map<String, String> environment = new HashMap<>();
   private final List<Worker> workers = new ArrayList<>();
   private final HostPort home = freeAddress();
+  private TrustConfig statusTrust = TrustConfig.NONE;
+  private Path keyFolder;
 
   private static HostPort freeAddress() {
     try (ServerSocket socket = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
@@ -128,7 +137,8 @@ class MovingCoordinatorTest {
   }
 
   private Worker start(int rank) {
-    return new Worker(Map.of("RANK", "" + rank));
+    String key = keyFolder == null ? "" : keyFolder.resolve(rank + ".key").toString();
+    return new Worker(Map.of("RANK", "" + rank, "GRADWIRE_KEY_FILE", key));
   }
 
   /** Asks after each of the worker's rounds until so many members vote, and returns that status. */
@@ -137,7 +147,7 @@ class MovingCoordinatorTest {
     while (true) {
       assertThat(worker.rounds.poll(1, MINUTES)).isNotNull();
       try {
-        Status status = StatusQuery.fetch(address, TrustConfig.NONE, Duration.ofMinutes(1));
+        Status status = StatusQuery.fetch(address, statusTrust, Duration.ofMinutes(1));
         if (status.voters().size() == count) {
           return status;
         }
@@ -218,7 +228,8 @@ class MovingCoordinatorTest {
   }
 
   @Test
-  void theLossOfTheOnlyVoterFailsTheJobAtOnceAndRankZeroDoesNotStartItAgainAlone() throws Exception {
+  void theLossOfTheOnlyVoterFailsTheJobAtOnceAndRankZeroDoesNotStartItAgainAlone()
+      throws Exception {
     List<Worker> ranks = startJob(2, 1, Map.of());
     ranks.get(1).awaitMembers(0, 1);
 
@@ -232,6 +243,30 @@ class MovingCoordinatorTest {
 
   @Test
   @Tag("slow")
+  void anElectedCoordinatorWhoseKeyIsRemovedIsReplacedAndEvicted(@TempDir Path folder)
+      throws Exception {
+    List<KeyIdentity> keys = Stream.generate(KeyIdentity::generate).limit(3).toList();
+    List<String> lines =
+        keys.stream().map(key -> key.fingerprint() + " worker coordinator").toList();
+    Path allowed = Files.write(folder.resolve("allowed"), lines);
+    for (int rank = 0; rank < 3; rank++) {
+      KeyFile.write(keys.get(rank), folder.resolve(rank + ".key"));
+    }
+    keyFolder = folder;
+    List<Worker> ranks = startJob(3, 2, Map.of("GRADWIRE_ALLOW_FILE", allowed.toString()));
+    statusTrust = new TrustConfig(keys.get(0), null, false);
+    awaitVoters(ranks.get(1), home, 3);
+
+    Files.move(
+        Files.write(folder.resolve("next"), lines.subList(1, 3)),
+        allowed,
+        StandardCopyOption.ATOMIC_MOVE);
+
+    ranks.get(1).awaitMembers(1, 2);
+  }
+
+  @Test
+  @Tag("slow")
   void separateCoordinatorsTakeOverFromEachOtherAndOutliveAllWorkersButOne() throws Exception {
     List<HostPort> addresses = List.of(freeAddress(), freeAddress(), freeAddress());
     List<StandaloneNodeServer> coordinators = new ArrayList<>();
@@ -240,7 +275,10 @@ class MovingCoordinatorTest {
         // Each has itself first in its list.
         List<HostPort> ownList = new ArrayList<>(addresses);
         Collections.rotate(ownList, -addresses.indexOf(address));
-        coordinators.add(new StandaloneNodeServer(address.resolve(), ownList,
+        coordinators.add(
+            new StandaloneNodeServer(
+                address.resolve(),
+                ownList,
                 new TransportSettings("default", Duration.ofHours(1), 1, null)));
       }
       String list = addresses.stream().map(HostPort::toString).collect(Collectors.joining(","));

@@ -11,7 +11,9 @@ import io.gradwire.training.adapter.OptimizerTraits;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.SplittableRandom;
+import java.util.function.Function;
 import java.util.stream.IntStream;
+import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -85,6 +87,42 @@ class WorkerDriftTest {
             LocalGroup.run(size, world -> train(world, "local:drift=off", false, 300, null))
                 .get(0)
                 .finished);
+  }
+
+  @Test
+  void aHighMomentumIsNoDrift() {
+    Function<String, float[]> run =
+        spec ->
+            LocalGroup.run(
+                    2,
+                    world -> {
+                      float[] x = new float[LENGTH];
+                      float[] velocity = new float[LENGTH];
+                      SplittableRandom noise = new SplittableRandom(world.rank());
+                      try (LocalUpdates local =
+                          LocalUpdates.open(
+                              world,
+                              "model",
+                              Layout.flat(LENGTH),
+                              Tensor.wrap(x),
+                              Compression.parse(spec),
+                              OptimizerTraits.sgd(0.97))) {
+                        while (local.steps() < 150) {
+                          for (int i = 0; i < LENGTH; i++) {
+                            velocity[i] = 0.97f * velocity[i] + noise.nextFloat() - 0.5f;
+                            x[i] -= 0.001f * velocity[i];
+                          }
+                          local.step();
+                        }
+                        local.finish();
+                      }
+                      return x;
+                    })
+                .get(0);
+
+    assertThat(run.apply("local:density=0.3"))
+        .isEqualTo(run.apply("local:density=0.3,drift=off"))
+        .isNotEqualTo(run.apply("local:density=0.3,window=24"));
   }
 
   /** The saves are before and after the detection. */

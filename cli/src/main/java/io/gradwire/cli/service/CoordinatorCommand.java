@@ -75,11 +75,16 @@ public final class CoordinatorCommand implements Callable<Integer> {
   }
 
   private int serveAmong(List<HostPort> all, HostPort listenAt, TransportSettings settings) {
-    if (listen.address == null && listen.port == null && all.stream().map(HostPort::port).distinct().count() > 1) {
-      throw new IllegalArgumentException("the coordinators in GRADWIRE_COORDINATOR have different ports; give this one's with --port");
+    if (listen.address == null
+        && listen.port == null
+        && all.stream().map(HostPort::port).distinct().count() > 1) {
+      throw new IllegalArgumentException(
+          "the coordinators in GRADWIRE_COORDINATOR have different ports; give this one's with"
+              + " --port");
     }
     if (state != null) {
-      throw new IllegalArgumentException("several coordinators keep the membership between them, and use no --state; leave it out,"
+      throw new IllegalArgumentException(
+          "several coordinators keep the membership between them, and use no --state; leave it out,"
               + " or list one address in GRADWIRE_COORDINATOR");
     }
     try (StandaloneNodeServer coordinator = startAmong(all, listenAt, settings);

@@ -284,8 +284,8 @@ public final class CoordinatorNode implements CoordinatorService {
         .setPresence(
             new Presence(
                 context.peers().dialledAddress(),
- context.directory().configured(),
- replica != null,
+                context.directory().configured(),
+                replica != null,
                 replica != null && replica.hasLeader(),
                 replica != null && replica.journal.isRunning(),
                 retiringSinceNs >= 0,
@@ -355,7 +355,8 @@ public final class CoordinatorNode implements CoordinatorService {
     } else if (replica == null && !latest.exists()) {
       reason = policy.describeAbsence();
     }
-    return new Redirect(context.ownNode(), isVoter(), latest.withHome(context.directory().home()), reason);
+    return new Redirect(
+        context.ownNode(), isVoter(), latest.withHome(context.directory().home()), reason);
   }
 
   @Override

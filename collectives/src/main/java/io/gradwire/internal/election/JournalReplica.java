@@ -239,7 +239,8 @@ final class JournalReplica implements Transport {
   /** Appends an operation that changes nothing, and passes its index on once it is committed. */
   @SuppressWarnings("FutureReturnValueIgnored") // A leader that has lost the lead needs no index.
   void probe(LongConsumer onCommitted) {
-    node.replicate(ViewJournal.NO_CHANGE).thenAccept(result -> onCommitted.accept(result.getCommitIndex()));
+    node.replicate(ViewJournal.NO_CHANGE)
+        .thenAccept(result -> onCommitted.accept(result.getCommitIndex()));
   }
 
   private long acknowledgedIndex(Voter member) {

@@ -22,7 +22,8 @@ import org.slf4j.LoggerFactory;
 
 /**
  * The voters of rank 0's job, in a file in the temporary folder. It only tells a restarted rank 0
- * to be careful, so a failure to use it is logged and ignored. It holds a list of {@link NodeContact}s, and a further byte once its worker has closed.
+ * to be careful, so a failure to use it is logged and ignored. It holds a list of {@link
+ * NodeContact}s, and a further byte once its worker has closed.
  */
 public final class LastVotersFile implements WorkerNodeSettings.LastVoters {
   private static final Logger LOG = LoggerFactory.getLogger(LastVotersFile.class);
@@ -81,9 +82,12 @@ public final class LastVotersFile implements WorkerNodeSettings.LastVoters {
         return;
       }
       Path next = Files.createTempFile(requireNonNull(file.getParent()), "gradwire-", ".tmp");
-      byte[] list = WireReader.encode(out -> WireReader.writeList(out, voters, voter -> out.writeBytes(CODEC.encode(voter))));
+      byte[] list =
+          WireReader.encode(
+              out ->
+                  WireReader.writeList(out, voters, voter -> out.writeBytes(CODEC.encode(voter))));
       Files.write(next, Arrays.copyOf(list, list.length + furtherBytes));
-Files.move(next, file, StandardCopyOption.ATOMIC_MOVE);
+      Files.move(next, file, StandardCopyOption.ATOMIC_MOVE);
     } catch (IOException e) {
       LOG.warn("Cannot record the job's voters in {}: {}", file, ErrorText.reason(e));
     }

@@ -10,7 +10,6 @@ import io.gradwire.internal.membership.ViewStore;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.transport.internal.trust.PeerRole;
 import java.util.List;
-import java.util.Locale;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
@@ -73,8 +72,10 @@ final class MemberElectionPolicy implements ElectionPolicy {
 
   private void guardAgainstSecondGroup(Coordinator coordinator) {
     earlierVoters.forEach(context.links()::keepOpen);
-    Optional<NodeContact> unaccounted = earlierVoters.stream().filter(voter -> !context.links().isRefused(voter)).findFirst();
-    String remedy = "; start more ranks, or else delete " + settings.lastVoters() + " and start rank 0 again";
+    Optional<NodeContact> unaccounted =
+        earlierVoters.stream().filter(voter -> !context.links().isRefused(voter)).findFirst();
+    String remedy =
+        "; start more ranks, or else delete " + settings.lastVoters() + " and start rank 0 again";
     if (unaccounted.isPresent()) {
       coordinator.requireFounders(
           settings.world().size() - settings.world().minMembers() + 1,
@@ -84,7 +85,9 @@ final class MemberElectionPolicy implements ElectionPolicy {
               + remedy);
     } else {
       // By itself, it would train the job again, and overwrite its exported model.
-      coordinator.requireFounders(wasLost ? 2 : 1, "an earlier run of this job may have finished since it lost rank 0" + remedy);
+      coordinator.requireFounders(
+          wasLost ? 2 : 1,
+          "an earlier run of this job may have finished since it lost rank 0" + remedy);
     }
   }
 
@@ -109,8 +112,8 @@ final class MemberElectionPolicy implements ElectionPolicy {
   public Coordinator createCoordinator(ViewStore store) {
     Coordinator coordinator = Coordinator.elected(settings.world(), store, context.ownNode());
     if (store.read().isEmpty()) {
- guardAgainstSecondGroup(coordinator);
-}
+      guardAgainstSecondGroup(coordinator);
+    }
     return coordinator;
   }
 
@@ -123,7 +126,7 @@ final class MemberElectionPolicy implements ElectionPolicy {
   @Override
   public ElectionResult result(JournalReplica replica, List<NodeContact> voters) {
     HostPort home = context.directory().home();
-return replica.journal.hasFormed()
+    return replica.journal.hasFormed()
         ? new ElectionResult(
             replica.journalId, replica.term(), replica.revision(), voters, true, home)
         : ElectionResult.NONE;

@@ -95,7 +95,8 @@ final class OutgoingNodeLinks {
       if (environment.nowNs() - link.wantedNs > timing.electionNs()) {
         links.remove(link.contact);
         link.reconnector.close();
-      } else if (link.contact.node() != NodeContact.NO_NODE && !environment.trust().allows(link.contact.key(), PeerRole.COORDINATOR)) {
+      } else if (link.contact.node() != NodeContact.NO_NODE
+          && !environment.trust().allows(link.contact.key(), PeerRole.COORDINATOR)) {
         link.reconnector.abort();
         link.failure = CloseReason.DENIED;
       } else if (link.reconnector.isDue()) {

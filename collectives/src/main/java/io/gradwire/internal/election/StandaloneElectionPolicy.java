@@ -19,10 +19,10 @@ import org.slf4j.LoggerFactory;
  * Elections among separate coordinators, which all have the same list of addresses. Each dials the
  * whole list, and learns its own address from the one at which it is dialled.
  *
- * <p>They keep nothing on disk. The one whose address sorts first founds a journal only when all are connected
- * and none has one, so there are never two. If most voters have been lost, all give up the old
- * journal once they are connected again, and the coordinator then recovers the view from the
- * members.
+ * <p>They keep nothing on disk. The one whose address sorts first founds a journal only when all
+ * are connected and none has one, so there are never two. If most voters have been lost, all give
+ * up the old journal once they are connected again, and the coordinator then recovers the view from
+ * the members.
  */
 final class StandaloneElectionPolicy implements ElectionPolicy {
   private static final Logger LOG = LoggerFactory.getLogger(StandaloneElectionPolicy.class);
@@ -34,7 +34,10 @@ final class StandaloneElectionPolicy implements ElectionPolicy {
 
   StandaloneElectionPolicy(NodeContext context) {
     this.context = context;
-    addresses = context.directory().configured().stream().sorted(Comparator.comparing(HostPort::toString)).toList();
+    addresses =
+        context.directory().configured().stream()
+            .sorted(Comparator.comparing(HostPort::toString))
+            .toList();
   }
 
   private boolean hasSameList(PresentNode peer) {
@@ -44,7 +47,9 @@ final class StandaloneElectionPolicy implements ElectionPolicy {
   private List<HostPort> missing() {
     List<HostPort> missing = new ArrayList<>(addresses);
     missing.remove(context.peers().dialledAddress());
-    context.peers().present().stream().filter(this::hasSameList).forEach(peer -> missing.remove(peer.contact().address()));
+    context.peers().present().stream()
+        .filter(this::hasSameList)
+        .forEach(peer -> missing.remove(peer.contact().address()));
     return missing;
   }
 
@@ -93,7 +98,11 @@ final class StandaloneElectionPolicy implements ElectionPolicy {
   @Override
   public List<NodeContact> candidates(Coordinator coordinator) {
     return context.peers().present().stream()
-        .filter(peer -> hasSameList(peer) && !peer.presence().retiring() && addresses.contains(peer.contact().address()))
+        .filter(
+            peer ->
+                hasSameList(peer)
+                    && !peer.presence().retiring()
+                    && addresses.contains(peer.contact().address()))
         .map(PresentNode::contact)
         .toList();
   }
@@ -108,7 +117,11 @@ final class StandaloneElectionPolicy implements ElectionPolicy {
   public String describeAbsence() {
     for (PresentNode peer : context.peers().present()) {
       if (!hasSameList(peer)) {
-        return "one coordinator lists " + addresses + " and another " + peer.presence().listed() + "; give all the same GRADWIRE_COORDINATOR";
+        return "one coordinator lists "
+            + addresses
+            + " and another "
+            + peer.presence().listed()
+            + "; give all the same GRADWIRE_COORDINATOR";
       }
     }
     List<HostPort> missing = missing();

@@ -63,7 +63,9 @@ public final class VoterSelection {
     List<Voter> others = members.stream().filter(member -> !member.equals(replica.self)).toList();
     for (Voter member : others) {
       // A member that is only slow is given as long as before an eviction.
-      if (!replica.isReachable(member) || replica.isSilentFor(member, 2 * context.timing().silenceNs()) || context.peers().isRetiring(member.node())) {
+      if (!replica.isReachable(member)
+          || replica.isSilentFor(member, 2 * context.timing().silenceNs())
+          || context.peers().isRetiring(member.node())) {
         if (!replica.voters().contains(member)) {
           avoidedUntilNs.put(member.node(), context.nowNs() + 2 * context.timing().silenceNs());
         }
@@ -124,8 +126,8 @@ public final class VoterSelection {
 
   /**
    * A change of the voters counts at once, and cannot be taken back. So it waits until most of the
-   * new voters have answered a recent probe. Otherwise a voter that had frozen unnoticed could leave
-   * the new ones without a majority, where the old ones had one.
+   * new voters have answered a recent probe. Otherwise a voter that had frozen unnoticed could
+   * leave the new ones without a majority, where the old ones had one.
    */
   private boolean wouldHaveMajority(List<Voter> next) {
     if (context.nowNs() - probedNs > 2 * context.timing().heartbeatNs()) {
@@ -134,7 +136,8 @@ public final class VoterSelection {
       probeIndex = Long.MAX_VALUE;
       replica.probe(index -> probeIndex = probedNs == sentNs ? index : probeIndex);
     }
-    return 2 * next.stream().filter(voter -> replica.hasEntry(voter, probeIndex)).count() > next.size();
+    return 2 * next.stream().filter(voter -> replica.hasEntry(voter, probeIndex)).count()
+        > next.size();
   }
 
   /**

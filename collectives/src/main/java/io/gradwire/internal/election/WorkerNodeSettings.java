@@ -11,12 +11,12 @@ import org.jspecify.annotations.Nullable;
 /**
  * The settings of a worker's node.
  *
- * @param homeContact if this worker listens at the job's address, how the journal lists it; else null
+ * @param homeContact if this worker listens at the job's address, how the journal lists it; else
+ *     null
  * @param memberKeys the keys of the current members
  */
 public record WorkerNodeSettings(
     AgreedGroupSettings world,
-    
     @Nullable HostPort homeContact,
     LastVoters lastVoters,
     Supplier<Set<String>> memberKeys) {
@@ -28,8 +28,8 @@ public record WorkerNodeSettings(
 
     /** Whether the worker that wrote them has closed normally since. */
     default boolean hasClosed() {
- return false;
- }
+      return false;
+    }
   }
 
   boolean isHome() {

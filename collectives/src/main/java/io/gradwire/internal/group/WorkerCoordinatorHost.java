@@ -108,13 +108,12 @@ final class WorkerCoordinatorHost {
   }
 
   private CoordinatorNodeRunner newRunner(WorkerSettings settings, ConnectionRouter router) {
-HostPort home = settings.coordinator();
+    HostPort home = settings.coordinator();
     // Each worker dials rank 0's machine by the name that it was given.
     HostPort homeContact = home.isLoopback() ? home : loopback(home.port());
     WorkerNodeSettings nodeSettings =
         new WorkerNodeSettings(
-            config.groupConfig(), isHome ? homeContact : null, lastVoters,
-            router::expectedKeys);
+            config.groupConfig(), isHome ? homeContact : null, lastVoters, router::expectedKeys);
     return new CoordinatorNodeRunner(
         transport,
         environment ->
@@ -172,9 +171,9 @@ HostPort home = settings.coordinator();
   private void closeNow(Duration linger, boolean intact) {
     if (node != null) {
       node.stop();
- if (isHome && intact) {
- lastVoters.markClosed();
-}
+      if (isHome && intact) {
+        lastVoters.markClosed();
+      }
     }
     transport.close(linger);
   }

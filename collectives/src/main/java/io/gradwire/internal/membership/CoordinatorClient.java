@@ -76,7 +76,7 @@ public final class CoordinatorClient {
   private boolean reconnecting;
 
   private boolean closed;
-  
+
   private long nextHeartbeatNs;
   private long rankTakenDeadlineNs = Long.MAX_VALUE;
   private String status;
@@ -143,7 +143,7 @@ public final class CoordinatorClient {
 
   private void dial(Connection.Listener attempt) {
     search.advance();
-    
+
     search.dial((defersJoin() ? new DeferredJoin() : joinMessage()).encode(), attempt);
   }
 
@@ -202,8 +202,11 @@ public final class CoordinatorClient {
   }
 
   private void redialIfDue() {
-    if (search.isOutdated() || (!reconnector.isDue() && reconnector.connection() == null && search.hasDialledFor(config.peerTimeoutNs() / 3))) {
-// The request to join may have arrived.
+    if (search.isOutdated()
+        || (!reconnector.isDue()
+            && reconnector.connection() == null
+            && search.hasDialledFor(config.peerTimeoutNs() / 3))) {
+      // The request to join may have arrived.
       reconnecting = true;
       reconnector.abort();
       reconnector.resetBackoff();
@@ -442,7 +445,9 @@ public final class CoordinatorClient {
       // What a living voter has said explains more than a dead one's silence.
       status = explained && !isGone() ? status : coordinatorName() + " " + reason;
       boolean coordinatorGone = config.embedded() && isGone() && !gotReply;
-      boolean denied = (closeReason == CloseReason.INCOMPATIBLE || closeReason == CloseReason.DENIED) && search.onDenied();
+      boolean denied =
+          (closeReason == CloseReason.INCOMPATIBLE || closeReason == CloseReason.DENIED)
+              && search.onDenied();
       if (denied && membershipView == null) {
         failure = new MismatchException("cannot join: " + status);
       } else if (denied && closeReason == CloseReason.DENIED) {

@@ -13,7 +13,7 @@ import java.util.List;
  */
 public final class CoordinatorDirectory {
   private final List<HostPort> configured;
-  
+
   private final long ownNode;
   private final HostPort ownAddress;
   private ElectionResult latest = ElectionResult.NONE;
@@ -98,7 +98,8 @@ public final class CoordinatorDirectory {
   /** Processes that the first coordinator saw on loopback are dialled at its machine's address. */
   public HostPort dialable(HostPort address) {
     HostPort first = home();
- return address.isLoopback() && !first.isLoopback() ? new HostPort(first.host(), address.port())
+    return address.isLoopback() && !first.isLoopback()
+        ? new HostPort(first.host(), address.port())
         : address;
   }
 

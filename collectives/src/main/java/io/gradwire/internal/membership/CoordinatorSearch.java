@@ -64,7 +64,8 @@ final class CoordinatorSearch {
    * Whether a later election than the one that led to the current target has chosen another node.
    */
   boolean isOutdated() {
-    if (current.contact != null && !environment.trust().allows(current.contact.key(), PeerRole.COORDINATOR)) {
+    if (current.contact != null
+        && !environment.trust().allows(current.contact.key(), PeerRole.COORDINATOR)) {
       return true;
     }
     ElectionResult latest = directory.latest();

@@ -72,6 +72,8 @@ public record LocalSgdSpec(String name, Map<String, String> options, List<PerLay
       numberOrAuto(
           text, "drift", p -> SparseSpec.isDensity(p) && p < 1, "off, or a density below 1");
     }
+    numberOrAuto(
+        text, "window", n -> n % 1 == 0 && n >= 1 && n <= 1e6, "a whole number from 1 to 1000000");
     numberOrAuto(text, "rate", r -> r >= 1e-6 && r <= 100, "from 1e-6 to 100");
     text.number("momentum", 0, m -> m >= 0 && (float) m < 1, "at least 0 and below 1");
     text.numberOrWord("bound", OFF, Double.POSITIVE_INFINITY, b -> b >= 1, "1 or more");
@@ -82,6 +84,8 @@ public record LocalSgdSpec(String name, Map<String, String> options, List<PerLay
           "saving replaces density, which is "
               + options.get("density")
               + " here; write density=auto, or leave saving out");
+    } else if (density == 1 && !List.of(AUTO, OFF).contains(options.get("drift"))) {
+      throw text.error("drift raises the density, which is 1 already; leave drift out");
     } else if (density == 1 && decay < 1) {
       throw text.error(
           "decay applies to the top-k residual, which is empty at density=1; lower the density,"

@@ -203,14 +203,14 @@ class LocalSgd implements AutoCloseable {
 
   private boolean mayOverlap() {
     if (progress.hasDrifted() && !driftReported) {
-      driftReported = true;
       LOG.warn(
-          "The data of rank {} differs from the group's, so it now sends {} of the weights in each"
-              + " step, and waits for the exchange. Mixing the data across the workers would be"
-              + " faster",
+          "The workers' data differs, so rank {} now sends {} of the weights in each step, and"
+              + " waits for the exchange. Mix the data across the workers, or set drift=off to keep"
+              + " the speed at a risk to accuracy",
           world.rank(),
-          spec.options().get("drift"));
+          Math.max(spec.density(), spec.number("drift")));
     }
+    driftReported = progress.hasDrifted();
     return spec.overlap() && !progress.hasDrifted();
   }
 
@@ -231,7 +231,9 @@ class LocalSgd implements AutoCloseable {
       background.start(() -> runRound(weight), state::endBackgroundRound);
       return;
     }
+    long startNs = System.nanoTime();
     Round round = runRound(weight);
+    background.countWait(System.nanoTime() - startNs);
     adoptGroupState();
     model.samples().refresh();
     if (overlaps && !joining) {

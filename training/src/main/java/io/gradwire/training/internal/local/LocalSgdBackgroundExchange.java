@@ -70,6 +70,11 @@ final class LocalSgdBackgroundExchange {
     lastRound = finishedRound;
   }
 
+  /** Counts the time of an exchange that ran on the training thread. */
+  void countWait(long timeNs) {
+    waitedNs += timeNs;
+  }
+
   /** Reports a round that ran on the training thread. */
   void report(Round round) {
     lastRound = round;

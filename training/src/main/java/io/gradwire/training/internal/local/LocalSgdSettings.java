@@ -42,6 +42,8 @@ public final class LocalSgdSettings {
   /** How many times more a worker sends once it has found that its data differs. */
   private static final double DRIFT_DENSITY_FACTOR = 5;
 
+  private static final double DRIFT_WINDOW = 24;
+
   /** The share of the optimizer's momentum that the lead undoes, and the most that it is. */
   private static final double LEAD_SHARE = 0.8;
 
@@ -203,6 +205,7 @@ public final class LocalSgdSettings {
     boolean overlapIsAuto = LocalSgdSpec.AUTO.equals(spec.options().get("overlap"));
     if (workers > 1
         && spec.density() < 1
+        && traffic.elements() > 0
         && !optimizer.isAdaptive()
         && spec.every() == 1
         && Double.isNaN(spec.keep())
@@ -212,6 +215,11 @@ public final class LocalSgdSettings {
     } else if (Double.isNaN(spec.number("drift"))) {
       set("drift", LocalSgdSpec.OFF);
     }
+    // Momentum makes a worker's changes alike for about 1/(1 - β) steps, which is no drift.
+    double momentum = optimizer.momentum();
+    setIfAuto(
+        "window",
+        momentum <= 0.9 ? DRIFT_WINDOW : (double) Math.round(Math.min(1e6, 4 / (1 - momentum))));
     set("overlap", Boolean.toString(spec.overlap()));
   }
 

@@ -55,7 +55,7 @@ class LocalSgdSettingsTest {
   @Test
   void optionsThatAreSpeltOutStayAndDerivingAgainChangesNothing() {
     String spelt =
-        "every=3,density=0.00001,merged=0.1,bits=8,warmup=7,keep=0.25,decay=0.5,lead=1,rate=1.4,exchange=gather,overlap=false,drift=0.5";
+        "every=3,density=0.00001,merged=0.1,bits=8,warmup=7,keep=0.25,decay=0.5,lead=1,rate=1.4,exchange=gather,overlap=false,drift=0.5,window=7";
     LocalSgdSettings settings = derive("local:" + spelt, 1000, ADAM, 8);
     Compression derived = derive("local:saving=80", 1_000_000, ADAM, 8).compression();
 

@@ -83,7 +83,7 @@ public final class SparseDeltaCodec extends StatefulCodec {
     keepState(new CodecCheckpointHeader(spec, layout), stepCount, feedback);
     drift =
         range != null && spec.local().detectsDrift()
-            ? new WorkerDriftDetector(compressed.length())
+            ? new WorkerDriftDetector(compressed.length(), (int) spec.local().number("window"))
             : null;
     if (drift != null) {
       keepState(drift);
@@ -160,7 +160,7 @@ public final class SparseDeltaCodec extends StatefulCodec {
             List.of(chunk.slice.range.residuals.own().residual()));
       }
     }
-    if (drift != null && range != null && begun != null && !drift.hasDrifted()) {
+    if (drift != null && range != null && begun != null) {
       drift.add(1, range.selected);
       for (Chunk chunk : sparseChunks) {
         chunk.result.forEach(addend -> drift.add(-1, chunk.inRange(1, addend)));

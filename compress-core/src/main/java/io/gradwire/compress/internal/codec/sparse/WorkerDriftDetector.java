@@ -16,41 +16,45 @@ import java.util.Arrays;
  * windows of exchanges. It compares each window with the last but one, since momentum makes
  * neighbouring windows alike. Their <i>agreement</i> is Σab / Σ|ab|, less two standard errors.
  * Workers with like data stay below 0.1, and workers with different classes reach 0.3 to 0.9. A
- * cumulative sum of the agreement above an allowance decides, once and for all.
+ * cumulative sum of the agreement above an allowance decides. The verdict stands until that sum is
+ * back at zero.
  */
 final class WorkerDriftDetector implements CodecState {
   private static final String ENTRY = "codec/drift";
   private static final String EXCHANGES = "codec/drift-exchanges";
-  private static final int WINDOW_EXCHANGES = 24;
+
   private static final int WINDOWS = 3;
   private static final int MAX_SAMPLES = 1 << 16;
   private static final double ALLOWANCE = 0.1;
   private static final double DECISIVE_EVIDENCE = 0.3;
+  private static final double MAX_EVIDENCE = 2;
 
   /** Multiplying by an odd number permutes the indexes below a power of two. */
   private static final long SHUFFLE = 0x9E3779B97F4A7C15L;
 
   private final long indexMask;
   private final int samples;
+  private final int windowExchanges;
 
-  /** The windows in turn, and then the evidence. */
+  /** The windows in turn, then the evidence, and then 1 if the worker has drifted. */
   private float[] state;
 
   /** The position within the cycle of the windows. */
   private int exchanges;
 
-  WorkerDriftDetector(long length) {
+  WorkerDriftDetector(long length, int windowExchanges) {
+    this.windowExchanges = windowExchanges;
     indexMask = Long.highestOneBit(2 * length - 1) - 1;
     samples = (int) Math.min(MAX_SAMPLES, indexMask + 1);
-    state = new float[WINDOWS * samples + 1];
+    state = new float[WINDOWS * samples + 2];
   }
 
   boolean hasDrifted() {
-    return state[WINDOWS * samples] >= DECISIVE_EVIDENCE;
+    return state[WINDOWS * samples + 1] > 0;
   }
 
   private int windowStart(int windowsAhead) {
-    return (exchanges / WINDOW_EXCHANGES + windowsAhead) % WINDOWS * samples;
+    return (exchanges / windowExchanges + windowsAhead) % WINDOWS * samples;
   }
 
   /** Adds a multiple of some entries to this exchange's difference. */
@@ -65,13 +69,15 @@ final class WorkerDriftDetector implements CodecState {
   }
 
   void endExchange() {
-    if ((exchanges + 1) % WINDOW_EXCHANGES == 0) {
+    if ((exchanges + 1) % windowExchanges == 0) {
       int oldest = windowStart(1);
       double evidence = state[WINDOWS * samples] + agreement(windowStart(0), oldest) - ALLOWANCE;
-      state[WINDOWS * samples] = evidence > 0 ? (float) evidence : 0;
+      boolean drifted = evidence >= DECISIVE_EVIDENCE || (hasDrifted() && evidence > 0);
+      state[WINDOWS * samples] = evidence > 0 ? (float) Math.min(MAX_EVIDENCE, evidence) : 0;
+      state[WINDOWS * samples + 1] = drifted ? 1 : 0;
       Arrays.fill(state, oldest, oldest + samples, 0);
     }
-    exchanges = (exchanges + 1) % (WINDOWS * WINDOW_EXCHANGES);
+    exchanges = (exchanges + 1) % (WINDOWS * windowExchanges);
   }
 
   /** NaN if no weight has changed in both windows. */
@@ -108,7 +114,7 @@ final class WorkerDriftDetector implements CodecState {
     }
     float[] saved = new float[state.length];
     in.read(ENTRY, Tensor.wrap(saved));
-    return replaceWith(saved, Math.floorMod(in.number(EXCHANGES), WINDOWS * WINDOW_EXCHANGES));
+    return replaceWith(saved, Math.floorMod(in.number(EXCHANGES), WINDOWS * windowExchanges));
   }
 
   @Override
