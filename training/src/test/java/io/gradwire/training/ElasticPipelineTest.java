@@ -289,6 +289,27 @@ class ElasticPipelineTest {
   }
 
   @Test
+  void withNoSeparateCoordinatorThePipelineOutlivesRankZero() {
+    List<Long> steps =
+        LocalGroup.run(
+            4,
+            Map.of("GRADWIRE_MIN_MEMBERS", "3"),
+            world -> {
+              try (Pipeline<float[][]> pipeline = new LinearStage().open(world, TWO)) {
+                trainUntil(pipeline, 2);
+                if (world.rank() == 0) {
+                  assertThatThrownBy(() -> pipeline.train(new long[1], null, null))
+                      .hasMessageContaining("inputs, which are null");
+                } else {
+                  trainUntil(pipeline, 5);
+                }
+                return pipeline.step();
+              }
+            });
+    assertThat(steps).containsExactly(2L, 5L, 5L, 5L);
+  }
+
+  @Test
   void withoutALossItGivesTheBitsOfAJobThatIsNotElastic() throws Exception {
     LocalGroup.Work<float[]> unevenEpochs =
         world -> {
