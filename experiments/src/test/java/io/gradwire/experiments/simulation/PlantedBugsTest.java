@@ -54,6 +54,8 @@ class PlantedBugsTest {
         replacing("a joiner contributes only once it has the group's weights", "_ > 0", "false"),
         removing("a new connection resends what the old one lost"),
         removing("a leaver's residual is added once"),
+        replacing("a lost member's unsent samples go to the others", "if (", "if (false && "),
+        replacing("a joiner takes the group's position in the data", "group", "schedule"),
         replacing("a receive takes no send of an earlier step", "_ < _", "false"),
         replacing("a group waits while it is below its minimum", "(!_ || _)", "true"),
         removing("a restarted coordinator resumes from its stored view"),

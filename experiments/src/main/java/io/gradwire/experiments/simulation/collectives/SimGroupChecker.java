@@ -27,6 +27,7 @@ final class SimGroupChecker {
   final RoundChecker rounds = new RoundChecker((promise, text) -> check(false, "%s", text));
   final LostGradientChecker gradients;
   final SimCheckpointDisks disks;
+  final SimSampleChecker samples = new SimSampleChecker();
 
   /** Every worker that has been started in this group. */
   final List<SimGroupWorker> workers = new ArrayList<>();
@@ -196,11 +197,14 @@ final class SimGroupChecker {
     }
   }
 
-  /** Checks at the job's end that no gradient was lost. */
+  /** Checks at the job's end that no gradient was lost, and no sample skipped or counted twice. */
   void checkConservation() {
     if (complete) {
       log("the job is complete in view " + requireNonNull(view).number());
       gradients.checkConservation(lossless);
+      if (!workload.plainReducer()) {
+        samples.checkCompleteJob();
+      }
     }
   }
 }

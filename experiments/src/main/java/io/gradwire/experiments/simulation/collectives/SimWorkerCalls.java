@@ -48,6 +48,7 @@ final class SimWorkerCalls {
   private final SimGroupModel model;
   private final ReplicatedState sharedState;
   private final ReducerCore reducer;
+  private final SimAssignedData data;
   private final CheckpointRetention retention = new CheckpointRetention();
   private @Nullable Call lastFinished;
   private int block;
@@ -81,8 +82,10 @@ final class SimWorkerCalls {
     }
     sharedState = model.sharedState();
     reducer.setSaveVote(retention);
+    data = new SimAssignedData(rank, workload.isLocal(), group.samples);
     if (!workload.plainReducer()) {
       reducer.attachModel(sharedState);
+      reducer.setSampleCounter(data.tracker);
     }
     context =
         CallContext.uncompressed(rank, group.size(), kernels)
@@ -159,6 +162,7 @@ final class SimWorkerCalls {
           "a member was left out, or a joiner's stale tensor was not");
       if (report.joined()) {
         group.log("rank " + rank + " joins in round " + round.number());
+        data.onJoined(result.view());
         block = group.gradients.newBlock();
       } else {
         confirmLastRound();
@@ -220,6 +224,7 @@ final class SimWorkerCalls {
         values[i] = 1 + random.nextInt(9);
       }
       contributed = model.prepare(block, values);
+      data.beginReduction();
       checksumAtGradient = sharedState.checksum();
       operation = reducer.step(sharedState.gradient(), 1, 1, call -> call);
     }
@@ -241,11 +246,13 @@ final class SimWorkerCalls {
           !lacksWeights && sharedState.checksum() == checksumAtGradient,
           "a worker contributed a gradient of stale weights");
       group.gradients.recordContribution(block, contributed);
+      data.onContribution(nextRound());
     }
 
     @Override
     ObservedRoundResult read(RoundResult result, Round round) {
       model.applyResult(round);
+      data.onReduction(result, round.contributors());
       group.disks.save(rank, retention, reducer.state().steps(), result.ranks());
       if (round.joined().contains(rank)) {
         // With a plain reducer the program must now fetch the weights in its own way.

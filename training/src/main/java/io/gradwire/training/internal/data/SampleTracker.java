@@ -162,6 +162,10 @@ public final class SampleTracker implements TrainedSampleCounter {
     return rank;
   }
 
+  public synchronized long knownEpoch() {
+    return knownEpoch;
+  }
+
   /** The steps that the running epoch has had. A joiner may have missed its beginning. */
   public synchronized long stepsInEpoch(long step, long epoch, long stepsPerEpoch) {
     return Math.max(0, step - firstStepOfEpoch - (epoch - knownEpoch) * stepsPerEpoch);
@@ -286,7 +290,8 @@ public final class SampleTracker implements TrainedSampleCounter {
       requireSamePlan(plan, group);
     }
     saved = null;
-    // Invariant: a joiner takes no batch from the queue of the member that it replaces.
+    // Its rank's queue is that of the member it replaces, so it takes no batch before a round.
+    // Invariant: a joiner takes the group's position in the data.
     replace(group, true);
   }
 
