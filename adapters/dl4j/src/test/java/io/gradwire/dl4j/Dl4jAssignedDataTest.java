@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.gradwire.Communicator;
+import io.gradwire.ElasticGroup;
 import io.gradwire.LocalGroup;
 import io.gradwire.training.DataAssignment;
 import io.gradwire.training.Replica;
@@ -14,7 +15,9 @@ import java.io.IOException;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Queue;
+import java.util.concurrent.CancellationException;
 import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.function.Function;
 import java.util.stream.LongStream;
 import org.deeplearning4j.nn.api.Model;
 import org.deeplearning4j.nn.api.NeuralNetwork;
@@ -132,6 +135,38 @@ class Dl4jAssignedDataTest {
 
       assertEachSampleLoadedTwice();
       assertThat(weights(exported())).isEqualTo(ranks.get(1));
+    }
+  }
+
+  @Test
+  void aShardedJobOutlivesALossInItsFirstStep() throws Exception {
+    TrainingOptions options =
+        TrainingOptions.of(folder).epochs(2).batchSize(4).replica(ReplicaOptions.ofSharded());
+    try (ElasticGroup group = new ElasticGroup(3, 2)) {
+      List<float[]> ranks =
+          group.run(
+              world -> {
+                if (world.rank() > 0) {
+                  return train(world, options);
+                }
+                Function<long[], DataSet> dying =
+                    indexes -> {
+                      group.kill(world);
+                      throw new CancellationException();
+                    };
+                assertThatThrownBy(
+                        () ->
+                            GradwireDl4j.train(
+                                Dl4jTestModels.nesterovMlp(),
+                                SIZE,
+                                dying,
+                                options.communicator(world)))
+                    .isInstanceOf(CancellationException.class);
+                return new float[0];
+              });
+
+      assertThat(weights(exported())).isEqualTo(ranks.get(1)).isEqualTo(ranks.get(2));
+      assertThat(loaded).hasSize(2 * SIZE + 2 * 4);
     }
   }
 

@@ -120,7 +120,8 @@ public final class TrainingJobRunner {
       throws IOException {
     AssignedBatches data =
         (AssignedBatches) replica.assignData(samples, options.batchSize(), options.seed());
-    if (!replica.resume(folder) && replica.epoch() >= options.epochs()) {
+    boolean resumed = replica.resume(folder);
+    if (!resumed && replica.epoch() >= options.epochs()) {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
@@ -128,6 +129,11 @@ public final class TrainingJobRunner {
                   + " ask for more, or set the model's count to 0",
               replica.epoch(),
               options.epochs()));
+    }
+    WorkerSettings settings = WorkerContext.of(world).settings();
+    if (!resumed && settings.isElastic() && replicaOptions(settings).shardedWeights().isPresent()) {
+      // The survivors of a lost shard can go on only from a checkpoint.
+      replica.save(folder);
     }
     data.saveEvery(options.saveEvery(), folder);
     data.setGuard(
@@ -204,7 +210,9 @@ public final class TrainingJobRunner {
             .map(world -> WorkerContext.of(world).settings())
             .orElseGet(() -> WorkerSettings.read(System.getenv(), Map.of()));
     WorkerSettings alone =
-        WorkerSettings.read(Map.of("GRADWIRE_JOB", job.transport().job()), Map.of());
+        WorkerSettings.read(
+            Map.of("RANK", "0", "WORLD_SIZE", "1", "GRADWIRE_JOB", job.transport().job()),
+            Map.of());
     try (Communicator world = GroupCommunicator.alone(alone);
         AttachedModel model = new AttachedModel(loop, loop.open(world, replicaOptions(job)))) {
       model.replica.restore(folder);

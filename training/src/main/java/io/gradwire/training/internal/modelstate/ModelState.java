@@ -225,8 +225,13 @@ public final class ModelState implements GroupCheckpointer.LineageStore, AutoClo
     replacements++;
   }
 
-  /** Drops the batches that have been accumulated for the next step. */
-  void dropAccumulated() {
+  /**
+   * No round has counted a checkpoint's accumulated batches, so a schedule hands them out again.
+   */
+  public void dropAccumulatedIfAssigned() {
+    if (!samples.hasSchedule()) {
+      return;
+    }
     accumulator.clear();
     batches = 0;
   }

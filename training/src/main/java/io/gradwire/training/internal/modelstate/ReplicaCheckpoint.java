@@ -137,10 +137,7 @@ public class ReplicaCheckpoint implements CheckpointContents {
             in, "it was saved with another number of servers, or another kind of exchange");
       }
     }
-    if (model.samples().hasSchedule()) {
-      // No round has counted the accumulated batches, so the schedule hands them out again.
-      model.dropAccumulated();
-    }
+    model.dropAccumulatedIfAssigned();
   }
 
   private static void warnResidualsSkipped(CheckpointEntryReader in, String reason) {

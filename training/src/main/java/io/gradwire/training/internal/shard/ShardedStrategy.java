@@ -338,6 +338,7 @@ public final class ShardedStrategy extends SynchronousStrategy {
       model.accumulator().clear();
       model.entries().loadRandomState(selection.ownRankFile());
       selection.assigned().values().forEach(in -> model.accumulator().add(in, model.gradient()));
+      model.dropAccumulatedIfAssigned();
       shards.clear(model.gradient());
       onModelLoaded();
     }
