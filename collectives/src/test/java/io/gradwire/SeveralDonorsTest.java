@@ -39,8 +39,8 @@ class SeveralDonorsTest {
     /** The value of {@link #MARKED}, each time that a download ends or starts again. */
     final StringBuilder markedValues = new StringBuilder();
 
-    Model(int rank, boolean isJoiner) {
-      weights = isJoiner ? new float[LENGTH] : LocalGroup.gaussian(1, LENGTH);
+    Model(int rank, boolean isJoiner, int length) {
+      weights = isJoiner ? new float[length] : LocalGroup.gaussian(1, length);
       Arrays.fill(optimizer, rank + 1);
     }
 
@@ -83,7 +83,7 @@ class SeveralDonorsTest {
 
     @Override
     public void apply(Round round) {
-      for (int i = 0; i < LENGTH; i += 4096) {
+      for (int i = 0; i < weights.length; i += 4096) {
         weights[i] += gradient[0];
       }
     }
@@ -107,9 +107,14 @@ class SeveralDonorsTest {
    */
   private static List<Model> replaceLastRank(
       ElasticGroup group, Consumer<Communicator> beforeJoining, MemberProgram member) {
+    return replaceLastRank(group, LENGTH, beforeJoining, member);
+  }
+
+  private static List<Model> replaceLastRank(
+      ElasticGroup group, int length, Consumer<Communicator> beforeJoining, MemberProgram member) {
     return group.run(
         world -> {
-          Model model = new Model(world.rank(), false);
+          Model model = new Model(world.rank(), false, length);
           GradientReducer reducer = attach(world, model);
           model.step(reducer);
           if (world.rank() < world.size() - 1) {
@@ -122,7 +127,7 @@ class SeveralDonorsTest {
               group.start(
                   world.rank(),
                   late -> {
-                    Model own = new Model(late.rank(), true);
+                    Model own = new Model(late.rank(), true, length);
                     beforeJoining.accept(late);
                     trainUntilJoined(late, own, attach(late, own));
                     return own;
@@ -166,6 +171,17 @@ class SeveralDonorsTest {
     }
   }
 
+  @Test
+  void slicesThatGoThroughPreparedFilesArriveAtTheFirstAttempt() throws Exception {
+    try (ElasticGroup group = new ElasticGroup(3, 2, PATIENT)) {
+      List<Model> models =
+          replaceLastRank(group, 7 * LENGTH, joiner -> {}, SeveralDonorsTest::trainUntilJoined);
+
+      assertJoinerEqualsRankZero(models);
+      assertThat(models.get(2).manifests).isEqualTo(1);
+    }
+  }
+
   /** A framework on a GPU copies the whole model each time. */
   @Test
   void aWorkerListsItsTensorsOnceToAttachAndOnceForTheSnapshot() throws Exception {
@@ -183,7 +199,8 @@ class SeveralDonorsTest {
           replaceLastRank(
               group,
               joiner -> {
-                try (GradientReducer closed = attach(joiner, new Model(joiner.rank(), true))) {
+                try (GradientReducer closed =
+                    attach(joiner, new Model(joiner.rank(), true, LENGTH))) {
                   GroupCommunicator.of(joiner).catchUp();
                 }
               },

@@ -15,6 +15,7 @@ import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.protocol.TransferableState;
+import io.gradwire.internal.snapshot.SnapshotSize;
 import io.gradwire.internal.wire.WireReader;
 import java.util.List;
 import java.util.Locale;
@@ -41,7 +42,7 @@ public final class ReducerCore {
   private final ReducerState state;
   private final NonFiniteCounter nonFiniteCounter = new NonFiniteCounter();
   private @Nullable ReplicatedState model;
-  private long modelBytes;
+  private SnapshotSize modelSize = SnapshotSize.EMPTY;
   private @Nullable CheckpointWrittenVote saveVote;
   private @Nullable TrainedSampleCounter sampleCounter;
   private volatile long maxBytes;
@@ -95,12 +96,12 @@ public final class ReducerCore {
    */
   public void attachModel(ReplicatedState shared) {
     model = shared;
-    modelBytes = shared.tensorBytes();
+    modelSize = shared.size();
     updateMaxBytes();
   }
 
   private void updateMaxBytes() {
-    long stateBytes = state.maxBytes() + modelBytes;
+    long stateBytes = state.maxBytes() + modelSize.totalBytes();
     maxBytes = Math.max(stateBytes, state.maxResultBytes());
   }
 
@@ -126,6 +127,10 @@ public final class ReducerCore {
   /** Makes every step carry the number of samples that each member has trained on for it. */
   public void setSampleCounter(TrainedSampleCounter counter) {
     sampleCounter = counter;
+  }
+
+  SnapshotSize modelSize() {
+    return modelSize;
   }
 
   /** See {@link TransferableState#maxBytes}. */

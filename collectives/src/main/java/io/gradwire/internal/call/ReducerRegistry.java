@@ -11,6 +11,7 @@ import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.protocol.TransferableState;
+import io.gradwire.internal.snapshot.SnapshotSize;
 import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.WireReader;
 import io.netty.buffer.ByteBuf;
@@ -232,6 +233,12 @@ public final class ReducerRegistry implements TransferableState {
       receiver.state().acceptHandover(leaverRounds, residuals);
     }
     return receiver != null;
+  }
+
+  @Override
+  public SnapshotSize modelSize(String reducer) {
+    ReducerCore core = open.get(reducer);
+    return core == null ? SnapshotSize.EMPTY : core.modelSize();
   }
 
   @Override

@@ -152,13 +152,25 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
         joiner.peer.bulkStream.send(
             new BulkHeader.Manifest(name, signature, List.of(), new byte[0]));
       }
-    } else if (!waiting.isEmpty() && model.canSave()) {
+    } else if (!waiting.isEmpty() && !waitsForSpace() && model.canSave()) {
       List<PendingJoiner> ready =
           waiting.stream().filter(each -> beforeOpening || each.hasOneDonor(name)).toList();
       if (!ready.isEmpty()) {
         sendSnapshot(ready, name, model);
       }
     }
+  }
+
+  /** While the space for a snapshot is being prepared, the group trains on, if it may. */
+  private boolean waitsForSpace() {
+    ActiveView activeView = sequencer.activeView();
+    return context.spool().isReserving() && activeView != null && !needsJoiner(activeView);
+  }
+
+  private boolean needsJoiner(ActiveView activeView) {
+    boolean tooFew = activeView.ranks.size() < context.config().groupConfig().minMembers();
+    return (tooFew || context.expectedJoiners().isAnyMissingFrom(activeView.ranks))
+        && activeView.isOldestMember();
   }
 
   private void sendSnapshot(List<PendingJoiner> joiners, String name, SnapshotStateAccessor model) {
@@ -225,10 +237,7 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
               && joiner.needsLaterRound(roundInput)
               && joiner.reductionsBelowMinimum < MAX_REDUCTIONS_BELOW_MINIMUM;
     }
-    boolean tooFew = activeView.ranks.size() < context.config().groupConfig().minMembers();
-    boolean needsJoiner =
-        (tooFew || context.expectedJoiners().isAnyMissingFrom(activeView.ranks))
-            && activeView.isOldestMember();
+    boolean needsJoiner = needsJoiner(activeView);
     // Invariant: a group waits while it is below its minimum.
     return !held && (!needsJoiner || joinerNeedsLaterCall);
   }

@@ -9,7 +9,9 @@ import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.RoundRunner;
 import io.gradwire.internal.membership.MemberInfo;
 import io.gradwire.internal.snapshot.SnapshotLoader;
+import io.gradwire.internal.snapshot.SnapshotSize;
 import io.gradwire.internal.snapshot.SnapshotStateAccessor;
+import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
 import java.util.ArrayDeque;
@@ -157,9 +159,19 @@ final class JoinerProtocol {
     if (extraDonors != null) {
       downloads.put(
           model, new SnapshotDownload(context, requireNonNull(state.model(model)), extraDonors));
+      SnapshotSize size = state.modelSize(model);
+      long sliceBytes = size.sliceBytes(extraDonors.size() + 1);
+      extraDonors.forEach(donor -> announceSlice(donor, sliceBytes));
+      announceSlice(leadDonor, size.totalBytes() - extraDonors.size() * sliceBytes);
       leadDonor.send(
           new PeerMessage.ModelRequest(
               model, extraDonors.stream().map(peer -> peer.memberInfo.incarnation()).toList()));
+    }
+  }
+
+  private static void announceSlice(RemotePeer donor, long bytes) {
+    if (FrameSpool.needsFile(bytes)) {
+      donor.send(new PeerMessage.SliceNotice(bytes));
     }
   }
 

@@ -38,7 +38,8 @@ sealed interface PeerMessage {
               HandoverAck.class,
               TransferHeader.class,
               ReceiveReminder.class,
-              StepMismatch.class));
+              StepMismatch.class,
+              SliceNotice.class));
 
   /**
    * The sender is leaving the group after a failure. The reason lets the others name the root
@@ -75,6 +76,9 @@ sealed interface PeerMessage {
    * @param extraDonors the incarnations of the members that should send slices of it
    */
   record ModelRequest(String model, List<Long> extraDonors) implements PeerMessage {}
+
+  /** A joiner tells a donor about how much of a large model it is going to be asked for. */
+  record SliceNotice(long bytes) implements PeerMessage {}
 
   /** The lead donor asks a member to send a joiner a slice of a model as it is in this round. */
   record SliceRequest(long round, long joiner, String model, SnapshotSlice slice)

@@ -3,10 +3,13 @@ package io.gradwire.internal.protocol;
 import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.snapshot.SnapshotStateAccessor;
 import io.gradwire.internal.snapshot.SnapshotWriter;
+import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.transport.internal.ErrorText;
 import java.io.UncheckedIOException;
 import java.util.ArrayList;
+import java.util.HashSet;
 import java.util.List;
+import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -16,6 +19,9 @@ import org.jspecify.annotations.Nullable;
  * The lead donor sends each extra donor a {@link PeerMessage.SliceRequest} just before it opens
  * such a round. Nobody can finish the round without that opening, which follows on the same stream,
  * so all donors copy their slices from the same round with no further agreement.
+ *
+ * <p>That round waits for the copies. So each donor first prepares the space for a large slice
+ * while training goes on, and the lead donor takes the checksums in the pass that copies its slice.
  */
 final class SnapshotSender {
   private static final int MAX_SLICE_REQUESTS = 1024;
@@ -25,10 +31,34 @@ final class SnapshotSender {
   private final PeerSet peers;
   private final List<PeerMessage.SliceRequest> sliceRequests = new ArrayList<>();
 
+  /** The joiners that have announced a slice, and have not got it yet. */
+  private final Set<RemotePeer> announcedJoiners = new HashSet<>();
+
   SnapshotSender(ProtocolContext context, RoundSequencer sequencer, PeerSet peers) {
     this.context = context;
     this.sequencer = sequencer;
     this.peers = peers;
+  }
+
+  /** Starts to prepare the space for a joiner's slice. */
+  void onSliceNotice(RemotePeer joiner, PeerMessage.SliceNotice notice) {
+    long bytes = Math.min(notice.bytes(), context.state().maxBytes());
+    if (joiner.index < 0 && FrameSpool.needsFile(bytes)) {
+      announcedJoiners.add(joiner);
+      context.spool().reserve(bytes);
+    }
+  }
+
+  /** Frees the prepared space once no joiner is waiting for it. */
+  private void releaseUnneededSpace() {
+    announcedJoiners.removeIf(
+        joiner ->
+            joiner.index >= 0
+                || joiner.lossReason() != null
+                || peers.byIncarnation().get(joiner.memberInfo.incarnation()) != joiner);
+    if (announcedJoiners.isEmpty()) {
+      context.spool().cancelReserve();
+    }
   }
 
   /** Asks the extra donors that are still members for their slices, and returns those. */
@@ -64,9 +94,11 @@ final class SnapshotSender {
       SnapshotWriter snapshot) {
     String model = request.model();
     List<SnapshotSlice> slices = requestSlices(joiner, request, snapshot);
-    joiner.bulkStream.send(
-        new BulkHeader.Manifest(model, state.signature().encode(), slices, snapshot.manifest()));
     int start = slices.isEmpty() ? 0 : slices.get(slices.size() - 1).end();
+    announcedJoiners.remove(joiner);
+    joiner.bulkStream.send(
+        new BulkHeader.Manifest(
+            model, state.signature().encode(), slices, snapshot.manifest(start)));
     sendPieces(joiner, model, snapshot, start, snapshot.pieceCount());
   }
 
@@ -86,6 +118,7 @@ final class SnapshotSender {
 
   /** As an extra donor, answers the requests whose round is running or has passed. */
   void sendRequestedSlices() {
+    releaseUnneededSpace();
     if (sliceRequests.isEmpty()) {
       return;
     }
@@ -103,6 +136,7 @@ final class SnapshotSender {
         boolean inTime =
             request.round() == sequencer.finishedRounds() && request.model().equals(model);
         if (joiner != null && joiner.index < 0) {
+          announcedJoiners.remove(joiner);
           sendSlice(joiner, request, inTime ? snapshot : null);
         }
       }

@@ -3,6 +3,7 @@ package io.gradwire.internal.protocol;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.Frame;
 import io.gradwire.internal.exchange.RoundResult;
+import io.gradwire.internal.snapshot.SnapshotSize;
 import io.gradwire.internal.snapshot.SnapshotStateAccessor;
 import io.gradwire.internal.wire.WireReader;
 import io.netty.buffer.ByteBuf;
@@ -21,6 +22,11 @@ public interface TransferableState {
 
   /** Returns a reducer's model, or null if it has none or is not open. */
   @Nullable SnapshotStateAccessor model(String reducer);
+
+  /** Returns the size of a reducer's model, without touching its tensors. */
+  default SnapshotSize modelSize(String reducer) {
+    return SnapshotSize.EMPTY;
+  }
 
   /** Whether the program would train some model for more epochs than the group does. */
   default boolean isLoopBehind() {

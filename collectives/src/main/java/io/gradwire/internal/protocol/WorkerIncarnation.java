@@ -209,6 +209,8 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
       pointToPoint.onMessage(mismatch);
     } else if (message instanceof PeerMessage.SliceRequest request) {
       snapshotSender.onSliceRequest(request);
+    } else if (message instanceof PeerMessage.SliceNotice notice) {
+      snapshotSender.onSliceNotice(from, notice);
     } else if (from.index < 0) {
       donorProtocol.onMessage(from, message);
     }
@@ -405,6 +407,7 @@ final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.
     onEvicted("it has closed");
     sequencer.freeze();
     peers.all().forEach(RemotePeer::discard);
+    context.spool().cancelReserve();
     if (joinerProtocol != null) {
       joinerProtocol.discard();
     }

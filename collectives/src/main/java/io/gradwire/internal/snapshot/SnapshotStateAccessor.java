@@ -5,7 +5,6 @@ import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.exchange.CallSignature;
 import java.util.List;
-import java.util.stream.Stream;
 
 /** Describes a model's state as small entries and live tensors, for copying it to a joiner. */
 public interface SnapshotStateAccessor {
@@ -43,10 +42,9 @@ public interface SnapshotStateAccessor {
   }
 
   /** Returns the size of all tensors. Listing them may copy them from a device. */
-  default long tensorBytes() {
-    return Stream.concat(sharedTensors().stream(), ownTensors().stream())
-        .mapToLong(tensor -> tensor.length() * tensor.dataType().bytes())
-        .sum();
+  default SnapshotSize size() {
+    return new SnapshotSize(
+        TensorPieces.totalBytes(sharedTensors()), TensorPieces.totalBytes(ownTensors()));
   }
 
   /** Called once every tensor has been overwritten. */

@@ -54,8 +54,8 @@ public final class SnapshotWriter implements AutoCloseable {
    * send about as many bytes. The last donor's slice has every piece that is not shared.
    */
   public int sliceStart(int donor, int donors) {
-    long evenShare = tensorBytes() / donors;
-    long bytesLeft = donor * Math.min(evenShare, pieces.sharedBytes / Math.max(1, donors - 1));
+    long bytesLeft =
+        donor * new SnapshotSize(pieces.sharedBytes, pieces.ownBytes).sliceBytes(donors);
     int start = 0;
     while (start < pieces.sharedCount && bytesLeft > 0) {
       bytesLeft -= pieces.size(start++);
@@ -65,12 +65,24 @@ public final class SnapshotWriter implements AutoCloseable {
 
   /** Returns the manifest. A worker that sends it must call this before {@link #piece}. */
   public byte[] manifest() {
+    return manifest(pieces.count());
+  }
+
+  /**
+   * Returns the manifest, and in the same pass over the tensors copies the pieces from {@code
+   * copyFrom} on.
+   */
+  public byte[] manifest(int copyFrom) {
     if (manifest == null) {
       CheckpointWriter out = new CheckpointWriter(KIND);
       state.saveEntries(out);
       ByteBuffer checksums = ByteBuffer.allocate(pieces.count() * Integer.BYTES);
       for (int index = 0; index < pieces.count(); index++) {
-        checksums.putInt(TensorPieces.checksum(pieces.read(index)));
+        ByteBuffer bytes = pieces.read(index);
+        checksums.putInt(TensorPieces.checksum(bytes.duplicate()));
+        if (index >= copyFrom) {
+          copies.computeIfAbsent(index, unused -> copyOf(bytes));
+        }
       }
       out.put(SHARED_BYTES, pieces.sharedBytes).put(OWN_BYTES, pieces.ownBytes);
       manifest = out.put(CHECKSUMS, checksums.array()).toFrame().toByteArray();
@@ -83,8 +95,11 @@ public final class SnapshotWriter implements AutoCloseable {
    * {@link FrameSpool#allocate}.
    */
   public Frame piece(int index) {
-    return copies.computeIfAbsent(
-        index, unused -> spool.fill(pieces.size(index), copy -> copy.write(0, pieces.read(index))));
+    return copies.computeIfAbsent(index, unused -> copyOf(pieces.read(index)));
+  }
+
+  private SpooledFrame copyOf(ByteBuffer bytes) {
+    return spool.fill(bytes.remaining(), copy -> copy.write(0, bytes));
   }
 
   /**

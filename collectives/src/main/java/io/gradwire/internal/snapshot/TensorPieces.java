@@ -39,16 +39,18 @@ final class TensorPieces {
 
   /** Appends the tensors' pieces, and returns their size in bytes. */
   private long cut(List<Tensor> tensors) {
-    long bytes = 0;
     for (Tensor tensor : tensors) {
       long length = tensor.length();
       long step = Math.min(MAX_PIECE_ELEMENTS, Math.max(1, length / MIN_PIECES_PER_TENSOR));
       for (long offset = 0; offset < length; offset += step) {
         pieces.add(new Piece(tensor, offset, (int) Math.min(step, length - offset)));
       }
-      bytes += length * tensor.dataType().bytes();
     }
-    return bytes;
+    return totalBytes(tensors);
+  }
+
+  static long totalBytes(List<Tensor> tensors) {
+    return tensors.stream().mapToLong(tensor -> tensor.length() * tensor.dataType().bytes()).sum();
   }
 
   int count() {

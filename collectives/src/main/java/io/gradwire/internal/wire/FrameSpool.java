@@ -35,6 +35,41 @@ public final class FrameSpool {
 
   private final AtomicLong heapBytes = new AtomicLong();
   private @Nullable SpoolFile file;
+  private @Nullable SpoolFile reserved;
+
+  /** Whether so many bytes are worth a {@link #reserve}, since most would go to a file. */
+  public static boolean needsFile(long bytes) {
+    return bytes > 2 * HEAP_BYTES;
+  }
+
+  /**
+   * Prepares file space in the background for frames that will soon be allocated, until {@link
+   * #cancelReserve}. Writing to new pages of a file costs several times as much as a copy in
+   * memory, while overwriting costs little more. If there is no space, {@link #allocate} deals with
+   * that.
+   */
+  public void reserve(long bytes) {
+    try {
+      reserved = reserved == null ? new SpoolFile() : reserved;
+      reserved.reserve(bytes);
+    } catch (IOException e) {
+      reserved = null;
+    }
+  }
+
+  /** Whether space is still being prepared. Frames may be allocated meanwhile. */
+  public boolean isReserving() {
+    return reserved != null && reserved.isFilling();
+  }
+
+  /** Frees the reserved space that no frame has taken. */
+  public void cancelReserve() {
+    if (reserved != null) {
+      reserved.cancelReserve();
+      reserved.release();
+      reserved = null;
+    }
+  }
 
   /**
    * Allocates a frame whose contents are undefined.
@@ -85,6 +120,9 @@ public final class FrameSpool {
   }
 
   private SpooledFrame inFile(long size) throws IOException {
+    if (reserved != null && reserved.hasReserved(size)) {
+      return requireNonNull(reserved.append(size));
+    }
     SpooledFrame frame = file == null || file.length() >= FILE_BYTES ? null : file.append(size);
     if (frame != null) {
       return frame;

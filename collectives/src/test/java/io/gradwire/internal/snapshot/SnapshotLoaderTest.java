@@ -76,6 +76,22 @@ class SnapshotLoaderTest {
   }
 
   @Test
+  void thePiecesThatAreCopiedWithTheChecksumsOutlastAChangeOfTheModel() {
+    RandomState source = state(1, 6400, 640);
+    RandomState target = state(2, 6400, 640);
+    try (SnapshotWriter writer = writerOf(source)) {
+      SnapshotLoader loader =
+          new SnapshotLoader(target, writer.manifest(writer.sharedPieceCount()));
+      Arrays.fill(source.own, (byte) 0);
+      for (int index = 0; index < writer.pieceCount(); index++) {
+        assertThat(loader.load(index, writer.piece(index))).isTrue();
+      }
+    }
+
+    assertThat(target.own).isEqualTo(state(1, 6400, 640).own);
+  }
+
+  @Test
   void aPieceOfAnotherModelOrPlaceOrSizeChangesNothing() {
     RandomState target = state(2, 6400, 0);
     try (SnapshotWriter writer = writerOf(state(1, 6400, 0));

@@ -40,6 +40,29 @@ class FrameSpoolTest {
   }
 
   @Test
+  void framesKeepTheirBytesWhileSpaceIsReservedAroundThemAndAfterThatIsCancelled() {
+    Random random = new Random(2);
+    Queue<Queued> queue = new ArrayDeque<>();
+    for (int i = 0; i < 24; i++) {
+      if (i % 8 == 0) {
+        spool.reserve(12 << 20);
+      }
+      byte[] bytes = new byte[random.nextInt(3 << 20)];
+      random.nextBytes(bytes);
+      queue.add(new Queued(bytes, spool.copy(Frame.of(bytes))));
+      if (i == 18) {
+        spool.cancelReserve();
+      }
+    }
+
+    assertThat(spool.isReserving()).isFalse();
+    for (Queued each : queue) {
+      assertThat(Arrays.mismatch(each.copy.toByteArray(), each.bytes)).isEqualTo(-1);
+      SpooledFrame.release(each.copy);
+    }
+  }
+
+  @Test
   void aFrameLastsUntilItsLastReferenceIsReleased() {
     SpooledFrame frame = spool.copy(Frame.of(new byte[5 << 20]));
     SpooledFrame.retain(frame);
