@@ -69,11 +69,12 @@ class CustomCodecIT {
     }
     try (TestProcess run =
         TestProcess.gradwire(
-            Map.of("GRADWIRE_CLASSPATH", jar.toString()),
+            Map.of("GRADWIRE_CLASSPATH", jar.toString(), "GRADWIRE_KERNELS", "scalar"),
             "train --workers 2 --steps 20 --dense-steps 0 --json --compression"
                 + " local;*=randomk:density=0.05")) {
       JsonObject result = run.json().get(0);
-      assertThat(result.get("ratio").getAsDouble()).isBetween(10.0, 20.0);
+      assertThat(result.get("frame_ratio").getAsDouble()).isBetween(19.9, 20.0);
+      assertThat(result.get("ratio").getAsDouble()).isBetween(15.0, 25.0);
       // Guessing among 45 classes has a loss of 3.8.
       assertThat(result.get("test_loss").getAsDouble()).isLessThan(3.5);
     }

@@ -30,10 +30,12 @@ final class TestProcess implements AutoCloseable {
    * JVM startup dominates these runs, and the optimizing compiler only slows it. The terminal flag
    * redraws the progress bar five times a second, so that a test soon sees that training has begun.
    */
-  static final String FAST_START_JVM_OPTIONS =
-      ClassDataArchive.createAndGetFlags(
+  private static final ClassDataArchive CLASS_DATA =
+      ClassDataArchive.create(
           SCRIPT,
           "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Dgradwire.terminal=true");
+
+  static final String FAST_START_JVM_OPTIONS = CLASS_DATA.workerFlags();
 
   /** Selects scalar kernels, because the Vector API is slow without the optimizing compiler. */
   static final Map<String, String> FAST_START_VARIABLES =
@@ -86,9 +88,13 @@ final class TestProcess implements AutoCloseable {
   /** Starts {@code bin/gradwire} with the words of {@code arguments}, and then {@code more}. */
   static TestProcess gradwire(Map<String, String> variables, String arguments, String... more)
       throws IOException {
+    String[] words = arguments.split(" ");
+    Map<String, String> all = new HashMap<>(variables);
+    all.put(
+        "JAVA_OPTS",
+        CLASS_DATA.flagsFor(words[0], all.getOrDefault("JAVA_OPTS", FAST_START_JVM_OPTIONS)));
     return new TestProcess(
-        variables,
-        Stream.of(new String[] {SCRIPT}, arguments.split(" "), more).flatMap(Stream::of).toList());
+        all, Stream.of(new String[] {SCRIPT}, words, more).flatMap(Stream::of).toList());
   }
 
   static TestProcess gradwire(String arguments, String... more) throws IOException {
@@ -111,20 +117,20 @@ final class TestProcess implements AutoCloseable {
   static List<String> javaCommand(Class<?> main, String... arguments) throws Exception {
     if (libraryClassPath == null) {
       try (TestProcess run = gradwire("classpath")) {
-        libraryClassPath = run.output().get(0);
+        libraryClassPath =
+            ClassDataArchive.inArchiveOrder(
+                run.output().get(0), BuildArtifacts.ROOT.resolve("experiments/target/lib"));
       }
     }
     Path testClasses = Path.of(main.getProtectionDomain().getCodeSource().getLocation().toURI());
-    return Stream.concat(
-            Stream.of(
-                Path.of(System.getProperty("java.home"), "bin", "java").toString(),
-                "-XX:TieredStopAtLevel=1",
-                "-XX:+UseSerialGC",
-                "-XX:-UsePerfData",
-                "-cp",
-                libraryClassPath + File.pathSeparator + testClasses,
-                main.getName()),
-            Stream.of(arguments))
+    return Stream.of(
+            new String[] {Path.of(System.getProperty("java.home"), "bin", "java").toString()},
+            FAST_START_JVM_OPTIONS.split(" "),
+            new String[] {
+              "-cp", libraryClassPath + File.pathSeparator + testClasses, main.getName()
+            },
+            arguments)
+        .flatMap(Stream::of)
         .toList();
   }
 

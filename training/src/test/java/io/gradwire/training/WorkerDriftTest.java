@@ -13,12 +13,14 @@ import java.util.List;
 import java.util.SplittableRandom;
 import java.util.function.Function;
 import java.util.stream.IntStream;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
 /** Workers descend noisy quadratics, whose minima and curvatures may differ between them. */
+@Tag("slow")
 class WorkerDriftTest {
   private static final int LENGTH = 60_000;
   private static final OptimizerTraits SGD = OptimizerTraits.sgd(0);

@@ -28,6 +28,10 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Queue;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
@@ -36,7 +40,8 @@ import java.util.stream.IntStream;
 
 /**
  * Runs each worker in its own JVM, because the engine has one random generator for a whole JVM. The
- * JVMs last for all tests of a class, and run the lambdas that they are sent.
+ * JVMs run the lambdas that they are sent. Idle ones pass from one test class to the next, and exit
+ * with the test JVM.
  */
 final class WorkerJvms implements AutoCloseable {
   /** The code of one rank. It may capture only serializable values. */
@@ -52,6 +57,11 @@ final class WorkerJvms implements AutoCloseable {
   /** The byte that precedes each message. */
   private static final int MESSAGE_MARKER = 1;
 
+  private static final Queue<Process> IDLE = new ConcurrentLinkedQueue<>();
+
+  /** The JVMs that have not answered a job, which a failed test may have left stuck. */
+  private final Set<Process> busy = ConcurrentHashMap.newKeySet();
+
   private final List<Process> processes = new ArrayList<>();
   private final ExecutorService threads = Executors.newCachedThreadPool();
 
@@ -59,17 +69,20 @@ final class WorkerJvms implements AutoCloseable {
     // The first use unpacks the native libraries, which all workers would otherwise do at once.
     Engine.getInstance();
     for (int i = 0; i < count; i++) {
+      Process idle = IDLE.poll();
       processes.add(
-          new ProcessBuilder(
-                  Path.of(System.getProperty("java.home"), "bin", "java").toString(),
-                  "-XX:TieredStopAtLevel=1",
-                  "-XX:+UseSerialGC",
-                  "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
-                  "-cp",
-                  System.getProperty("java.class.path"),
-                  WorkerJvms.class.getName())
-              .redirectError(ProcessBuilder.Redirect.INHERIT)
-              .start());
+          idle != null && idle.isAlive()
+              ? idle
+              : new ProcessBuilder(
+                      Path.of(System.getProperty("java.home"), "bin", "java").toString(),
+                      "-XX:TieredStopAtLevel=1",
+                      "-XX:+UseSerialGC",
+                      "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
+                      "-cp",
+                      System.getProperty("java.class.path"),
+                      WorkerJvms.class.getName())
+                  .redirectError(ProcessBuilder.Redirect.INHERIT)
+                  .start());
     }
   }
 
@@ -98,6 +111,7 @@ final class WorkerJvms implements AutoCloseable {
       }
       write(result, out);
     }
+    Runtime.getRuntime().halt(0);
   }
 
   private static void write(Object value, DataOutputStream out) throws IOException {
@@ -173,11 +187,13 @@ final class WorkerJvms implements AutoCloseable {
       return threads.submit(
           () -> {
             synchronized (process) {
+              busy.add(process);
               DataOutputStream out = new DataOutputStream(process.getOutputStream());
               write(new Job(rank, size, minMembers, port, work), out);
               DataInputStream in = new DataInputStream(process.getInputStream());
               assertThat(in.read()).as("the answer of JVM %d", rank).isEqualTo(MESSAGE_MARKER);
               Object result = read(in);
+              busy.remove(process);
               if (result instanceof Failure failure) {
                 throw new AssertionError(failure.trace);
               }
@@ -194,7 +210,8 @@ final class WorkerJvms implements AutoCloseable {
 
   @Override
   public void close() {
-    processes.forEach(Process::destroyForcibly);
+    processes.stream().filter(process -> !busy.contains(process)).forEach(IDLE::add);
+    busy.forEach(Process::destroyForcibly);
     threads.shutdownNow();
   }
 }
