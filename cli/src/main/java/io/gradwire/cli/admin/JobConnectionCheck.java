@@ -75,30 +75,43 @@ final class JobConnectionCheck {
     return !environment.getOrDefault(setting.key(), "").isBlank();
   }
 
-  /** Shows each finding as it is made, and returns them all. One that is missing is null. */
+  /**
+   * Probes the first of the job's addresses that answers. Shows each finding as it is made, and
+   * returns them all. One that is missing is null.
+   */
   JsonLine run() throws InterruptedException {
-    HostPort address = settings.coordinator();
-    report.put("address", address.toString()).put("reachable", false);
-    try (ProbeClient probe = new ProbeClient(settings.transport(), timeout)) {
-      try {
-        probe.connect(address);
-      } catch (IOException e) {
-        String remedy = "; check that the job runs, and that no firewall blocks this port";
-        return fault("Job", address + " " + e.getMessage() + (probe.wasRejected() ? "" : remedy));
-      }
-      describeJob(address, probe);
-      try {
-        measure(address, probe);
-      } catch (IOException e) {
-        return fault("Network", "not fully measured: " + address + " " + e.getMessage());
+    for (HostPort address : settings.coordinators()) {
+      if (probe(address)) {
+        break;
       }
     }
     return report;
   }
 
-  private JsonLine fault(String subject, String text) {
+  /** Returns whether the address is reachable. */
+  private boolean probe(HostPort address) throws InterruptedException {
+    report.put("address", address.toString()).put("reachable", false).put("fault", null);
+    try (ProbeClient probe = new ProbeClient(settings.transport(), timeout)) {
+      try {
+        probe.connect(address);
+      } catch (IOException e) {
+        String remedy = "; check that the job runs, and that no firewall blocks this port";
+        fault("Job", address + " " + e.getMessage() + (probe.wasRejected() ? "" : remedy));
+        return false;
+      }
+      describeJob(address, probe);
+      try {
+        measure(address, probe);
+      } catch (IOException e) {
+        fault("Network", "not fully measured: " + address + " " + e.getMessage());
+      }
+      return true;
+    }
+  }
+
+  private void fault(String subject, String text) {
     show.accept(subject, ErrorText.printable(text));
-    return report.put("fault", text);
+    report.put("fault", text);
   }
 
   private void describeJob(HostPort address, ProbeClient probe) {

@@ -107,19 +107,27 @@ class JobConnectionCheckTest {
   }
 
   @Test
-  void aJobThatItsRankZeroCoordinatesIsProbedAndGoesOn() throws Exception {
+  void theFirstAddressThatAnswersIsProbedAndItsJobGoesOn() throws Exception {
     int port = LocalPorts.findFree();
-    CompletableFuture<Communicator> second = CompletableFuture.supplyAsync(() -> join(1, port));
-    try (Communicator first = join(0, port);
-        Communicator other = second.get()) {
-      Map<String, String> environment =
-          Map.of("MASTER_ADDR", "127.0.0.1", "MASTER_PORT", "" + port);
-      assertThat(
-              JobConnectionCheck.of(environment, TIMEOUT, shown::put)
-                  .orElseThrow()
-                  .run()
-                  .toString())
-          .contains("\"can_be_dialled\":true", "\"fault\":null");
+    int memberPort = LocalPorts.findFree();
+    CompletableFuture<Communicator> second =
+        CompletableFuture.supplyAsync(() -> worker(1, port).bind(":" + memberPort).build());
+    try (Communicator first = worker(0, port).build();
+        Communicator other = second.get();
+        CoordinatorServer foreign = startCoordinator(Map.of("GRADWIRE_SECRET", SECRET))) {
+      for (Map<String, String> environment :
+          List.of(
+              Map.of("MASTER_ADDR", "127.0.0.1", "MASTER_PORT", "" + port),
+              Map.of(
+                  "GRADWIRE_COORDINATOR",
+                  "127.0.0.1:" + foreign.port() + ",127.0.0.1:" + memberPort))) {
+        assertThat(
+                JobConnectionCheck.of(environment, TIMEOUT, shown::put)
+                    .orElseThrow()
+                    .run()
+                    .toString())
+            .contains("\"can_be_dialled\":true", "\"fault\":null");
+      }
 
       CompletableFuture<Void> barrier = CompletableFuture.runAsync(other::barrier);
       first.barrier();
@@ -127,8 +135,8 @@ class JobConnectionCheckTest {
     }
   }
 
-  private static Communicator join(int rank, int port) {
-    return Communicator.builder().rank(rank).size(2).master("127.0.0.1", port).build();
+  private static Communicator.Builder worker(int rank, int port) {
+    return Communicator.builder().rank(rank).size(2).minMembers(1).master("127.0.0.1", port);
   }
 
   @Test
