@@ -9,6 +9,7 @@ import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.internal.checkpoint.AtomicFile;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.WorkerContext;
+import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
@@ -211,8 +212,7 @@ public final class TrainingJobRunner {
             .orElseGet(() -> WorkerSettings.read(System.getenv(), Map.of()));
     WorkerSettings alone =
         WorkerSettings.read(
-            Map.of("RANK", "0", "WORLD_SIZE", "1", "GRADWIRE_JOB", job.transport().job()),
-            Map.of());
+            Map.of("GRADWIRE_JOB", job.transport().job()), Map.of(SettingKey.WORLD_SIZE, "1"));
     try (Communicator world = GroupCommunicator.alone(alone);
         AttachedModel model = new AttachedModel(loop, loop.open(world, replicaOptions(job)))) {
       model.replica.restore(folder);
