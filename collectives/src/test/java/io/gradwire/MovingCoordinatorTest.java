@@ -9,6 +9,7 @@ import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.membership.CoordinatorMessage.Status;
 import io.gradwire.internal.membership.StatusQuery;
 import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.TransportSettings;
 import io.gradwire.transport.internal.netty.ChannelProvider;
@@ -20,6 +21,7 @@ import io.netty.buffer.UnpooledByteBufAllocator;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.net.InetAddress;
+import java.net.InetSocketAddress;
 import java.net.ServerSocket;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -263,6 +265,26 @@ class MovingCoordinatorTest {
         StandardCopyOption.ATOMIC_MOVE);
 
     ranks.get(1).awaitMembers(1, 2);
+  }
+
+  /** A worker that advertises a closed port cannot be dialled, as if it were behind NAT. */
+  @Test
+  @Tag("slow")
+  void aMemberThatOnlyARelayReachesCanBeElected() throws Exception {
+    String secret = "the words that this job has in common";
+    TransportSettings service = WorkerSettings.readForService(Map.of(), Map.of(SettingKey.SECRET, secret));
+    try (NettyTransport relay = new NettyTransport(service, ChannelProvider.tcp())) {
+      int port = relay.serveAsRelay(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0)).getPort();
+      statusTrust = service.trust();
+      List<Worker> ranks =
+          startJob(3, 2, Map.of("GRADWIRE_SECRET", secret, "GRADWIRE_RELAYS", "127.0.0.1:" + port, "GRADWIRE_ADVERTISE", ":" + freeAddress().port()));
+      awaitVoters(ranks.get(1), home, 3);
+
+      ranks.get(0).kill();
+      ranks.get(1).awaitMembers(1, 2);
+
+      start(0).awaitMembers(0, 1, 2);
+    }
   }
 
   @Test

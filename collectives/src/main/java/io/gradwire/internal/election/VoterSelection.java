@@ -20,11 +20,15 @@ public final class VoterSelection {
   /** MicroRaft's limit. */
   private static final int MAX_LEARNERS = 2;
 
+  private static final int MAX_PAUSE_HEARTBEATS = 300;
+
   private final NodeContext context;
   private final JournalReplica replica;
 
-  /** Until when each node that has failed as a member is not invited again. */
-  private final Map<Long, Long> avoidedUntilNs = new HashMap<>();
+  /** A node that has failed as a learner is not invited for a while, which doubles each time. */
+  private record Pause(long untilNs, long lengthNs) {}
+
+  private final Map<Long, Pause> pauses = new HashMap<>();
 
   private @Nullable Voter beingRemoved;
 
@@ -59,17 +63,19 @@ public final class VoterSelection {
     }
     beingRemoved = null;
 
-    avoidedUntilNs.values().removeIf(untilNs -> untilNs <= context.nowNs());
-    List<Voter> others = members.stream().filter(member -> !member.equals(replica.self)).toList();
+    pauses.keySet().removeIf(node -> nodes.stream().noneMatch(each -> each.node() == node));
+List<Voter> others = members.stream().filter(member -> !member.equals(replica.self)).toList();
     for (Voter member : others) {
-      // A member that is only slow is given as long as before an eviction.
+      // A voter that is only slow is given as long as before an eviction.
+      boolean votes = replica.voters().contains(member);
+      ElectionTiming timing = context.timing();
       if (!replica.isReachable(member)
-          || replica.isSilentFor(member, 2 * context.timing().silenceNs())
+          || replica.isSilentFor(member, votes ? 2 * timing.silenceNs() : 2 * timing.electionNs())
           || context.peers().isRetiring(member.node())) {
-        if (!replica.voters().contains(member)) {
-          avoidedUntilNs.put(member.node(), context.nowNs() + 2 * context.timing().silenceNs());
+        if (!votes) {
+          pause(member.node());
         }
-        remove(member);
+remove(member);
         return null;
       }
     }
@@ -80,7 +86,7 @@ public final class VoterSelection {
     List<NodeContact> candidates =
         nodes.stream()
             .filter(node -> members.stream().noneMatch(member -> member.node() == node.node()))
-            .filter(node -> !avoidedUntilNs.containsKey(node.node()))
+            .filter(node -> !isPaused(node.node()))
             .filter(node -> context.environment().trust().allows(node.key(), PeerRole.COORDINATOR))
             .toList();
     resize(
@@ -108,6 +114,18 @@ public final class VoterSelection {
     } else if (learners.size() < Math.min(MAX_LEARNERS, wanted - count)) {
       replica.addLearner(candidates.get(0));
     }
+  }
+
+  private void pause(long node) {
+    Pause last = pauses.get(node);
+    long heartbeatNs = context.timing().heartbeatNs();
+    long lengthNs = last == null ? heartbeatNs : Math.min(2 * last.lengthNs, MAX_PAUSE_HEARTBEATS * heartbeatNs);
+    pauses.put(node, new Pause(context.nowNs() + lengthNs, lengthNs));
+  }
+
+  private boolean isPaused(long node) {
+    Pause pause = pauses.get(node);
+    return pause != null && context.nowNs() < pause.untilNs;
   }
 
   private void promote(Voter learner) {

@@ -176,15 +176,9 @@ final class NettyEnvironment extends TransportEnvironment {
     return subgroup == null ? queued : subgroup.scope.trackDialled(queued);
   }
 
-  @Override
-  public boolean hasRelays() {
-    return transport != null && !transport.settings().relays().isEmpty();
-  }
 
-  @Override
-  public void dialThroughRelay(String key, long peer, byte[] hello, Connection.Listener listener) {
-    requireNonNull(transport).dialThroughRelay(key, peer, hello, wrapListener(listener));
-  }
+
+
 
   @Override
   public void allowKeys(Set<String> keys) {

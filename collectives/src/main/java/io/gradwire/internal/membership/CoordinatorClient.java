@@ -148,7 +148,7 @@ public final class CoordinatorClient {
   }
 
   private boolean defersJoin() {
-    return config.groupConfig().isSubgroup() || search.needsPlainHello();
+    return config.groupConfig().isSubgroup() || search.mayDialTwice();
   }
 
   private String coordinatorName() {

@@ -94,7 +94,7 @@ final class CoordinatorSearch {
   }
 
   /** Whether the current target is dialled in a way that may deliver the hello twice. */
-  boolean needsPlainHello() {
+  boolean mayDialTwice() {
     return current.contact != null;
   }
 

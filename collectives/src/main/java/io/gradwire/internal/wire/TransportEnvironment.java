@@ -44,6 +44,16 @@ public abstract class TransportEnvironment implements ProtocolEnvironment {
         .dial(address.unresolved(), expectedPeer, hello, wrapListener(listener));
   }
 
+  @Override
+  public boolean hasRelays() {
+    return transport != null && !transport.settings().relays().isEmpty();
+  }
+
+  @Override
+  public void dialThroughRelay(String key, long peer, byte[] hello, Connection.Listener listener) {
+    requireNonNull(transport).dialThroughRelay(key, peer, hello, wrapListener(listener));
+  }
+
   /** Returns the listener that the transport calls in place of the protocol's. */
   protected Connection.Listener wrapListener(Connection.Listener listener) {
     return eventQueue.queueingListener(listener);
