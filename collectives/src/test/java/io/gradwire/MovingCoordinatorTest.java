@@ -272,12 +272,23 @@ class MovingCoordinatorTest {
   @Tag("slow")
   void aMemberThatOnlyARelayReachesCanBeElected() throws Exception {
     String secret = "the words that this job has in common";
-    TransportSettings service = WorkerSettings.readForService(Map.of(), Map.of(SettingKey.SECRET, secret));
+    TransportSettings service =
+        WorkerSettings.readForService(Map.of(), Map.of(SettingKey.SECRET, secret));
     try (NettyTransport relay = new NettyTransport(service, ChannelProvider.tcp())) {
-      int port = relay.serveAsRelay(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0)).getPort();
+      int port =
+          relay.serveAsRelay(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0)).getPort();
       statusTrust = service.trust();
       List<Worker> ranks =
-          startJob(3, 2, Map.of("GRADWIRE_SECRET", secret, "GRADWIRE_RELAYS", "127.0.0.1:" + port, "GRADWIRE_ADVERTISE", ":" + freeAddress().port()));
+          startJob(
+              3,
+              2,
+              Map.of(
+                  "GRADWIRE_SECRET",
+                  secret,
+                  "GRADWIRE_RELAYS",
+                  "127.0.0.1:" + port,
+                  "GRADWIRE_ADVERTISE",
+                  ":" + freeAddress().port()));
       awaitVoters(ranks.get(1), home, 3);
 
       ranks.get(0).kill();

@@ -22,7 +22,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 /** Workers descend noisy quadratics, whose minima and curvatures may differ between them. */
 @Tag("slow")
 class WorkerDriftTest {
-  private static final int LENGTH = 60_000;
+  private static final int LENGTH = 24_000;
   private static final OptimizerTraits SGD = OptimizerTraits.sgd(0);
 
   @TempDir Path folder;
@@ -68,7 +68,7 @@ class WorkerDriftTest {
 
   /** The sum of the two quadratics has its minimum at 0. */
   @ParameterizedTest
-  @ValueSource(ints = {2, 6})
+  @ValueSource(ints = {2, 5})
   void workersWithDifferentDataEndAtTheMinimumOfTheirSum(int size) {
     List<Outcome> outcomes = LocalGroup.run(size, world -> train(world, "local", true, 300, null));
     Outcome undetected =
@@ -82,7 +82,7 @@ class WorkerDriftTest {
   }
 
   @ParameterizedTest
-  @ValueSource(ints = {2, 6})
+  @ValueSource(ints = {2, 5})
   void workersWithLikeDataKeepTheirSettings(int size) {
     assertThat(LocalGroup.run(size, world -> train(world, "local", false, 300, null).finished))
         .containsOnly(

@@ -64,7 +64,7 @@ public final class VoterSelection {
     beingRemoved = null;
 
     pauses.keySet().removeIf(node -> nodes.stream().noneMatch(each -> each.node() == node));
-List<Voter> others = members.stream().filter(member -> !member.equals(replica.self)).toList();
+    List<Voter> others = members.stream().filter(member -> !member.equals(replica.self)).toList();
     for (Voter member : others) {
       // A voter that is only slow is given as long as before an eviction.
       boolean votes = replica.voters().contains(member);
@@ -75,7 +75,7 @@ List<Voter> others = members.stream().filter(member -> !member.equals(replica.se
         if (!votes) {
           pause(member.node());
         }
-remove(member);
+        remove(member);
         return null;
       }
     }
@@ -119,7 +119,10 @@ remove(member);
   private void pause(long node) {
     Pause last = pauses.get(node);
     long heartbeatNs = context.timing().heartbeatNs();
-    long lengthNs = last == null ? heartbeatNs : Math.min(2 * last.lengthNs, MAX_PAUSE_HEARTBEATS * heartbeatNs);
+    long lengthNs =
+        last == null
+            ? heartbeatNs
+            : Math.min(2 * last.lengthNs, MAX_PAUSE_HEARTBEATS * heartbeatNs);
     pauses.put(node, new Pause(context.nowNs() + lengthNs, lengthNs));
   }
 

@@ -176,10 +176,6 @@ final class NettyEnvironment extends TransportEnvironment {
     return subgroup == null ? queued : subgroup.scope.trackDialled(queued);
   }
 
-
-
-
-
   @Override
   public void allowKeys(Set<String> keys) {
     router.expect(incarnation, keys);
