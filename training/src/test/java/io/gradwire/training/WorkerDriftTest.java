@@ -68,7 +68,7 @@ class WorkerDriftTest {
 
   /** The sum of the two quadratics has its minimum at 0. */
   @ParameterizedTest
-  @ValueSource(ints = {2, 5})
+  @ValueSource(ints = {2, 6})
   void workersWithDifferentDataEndAtTheMinimumOfTheirSum(int size) {
     List<Outcome> outcomes = LocalGroup.run(size, world -> train(world, "local", true, 300, null));
     Outcome undetected =
@@ -82,7 +82,7 @@ class WorkerDriftTest {
   }
 
   @ParameterizedTest
-  @ValueSource(ints = {2, 5})
+  @ValueSource(ints = {2, 6})
   void workersWithLikeDataKeepTheirSettings(int size) {
     assertThat(LocalGroup.run(size, world -> train(world, "local", false, 300, null).finished))
         .containsOnly(

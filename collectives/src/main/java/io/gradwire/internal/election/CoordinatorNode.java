@@ -238,11 +238,7 @@ public final class CoordinatorNode implements CoordinatorService {
       stopCoordinating();
     }
     JournalReplica own = replica;
-    if (own != null
-        && own.isLeader()
-        && own.hasLeader()
-        && elected == null
-        && !own.equals(changingLead)) {
+    if (own != null && own.leads() && elected == null && !own.equals(changingLead)) {
       confirmLead(own);
     }
     if (own != null) {
@@ -286,7 +282,7 @@ public final class CoordinatorNode implements CoordinatorService {
                 context.peers().dialledAddress(),
                 context.directory().configured(),
                 replica != null,
-                replica != null && replica.hasLeader(),
+                replica != null && replica.leads(),
                 replica != null && replica.journal.isRunning(),
                 retiringSinceNs >= 0,
                 context.directory().latest()));

@@ -64,7 +64,7 @@ final class ElectedCoordinator implements ViewStore {
 
   /** Whether this node has lost the lead, or does not know what became of a view. */
   boolean hasFailed() {
-    return failed || !replica.isLeader() || !replica.hasLeader() || replica.term() != term;
+    return failed || !replica.leads() || replica.term() != term;
   }
 
   /** Whether every view has been committed and announced. */

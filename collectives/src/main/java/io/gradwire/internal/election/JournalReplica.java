@@ -189,6 +189,11 @@ final class JournalReplica implements Transport {
     return leader() != null && lostLeader == null && !lacksMajority;
   }
 
+  /** Whether this is the leader, and most voters answer it. */
+  boolean leads() {
+    return isLeader() && hasLeader();
+  }
+
   boolean hasBeenLeaderlessFor(long timeNs) {
     return !hasLeader() && context.nowNs() - leaderSeenNs >= timeNs;
   }

@@ -33,6 +33,7 @@ public sealed interface NodeMessage {
    * @param address where a separate coordinator is listed, once it knows that
    * @param listed the addresses of all separate coordinators, as the sender was given them
    * @param holdsJournal whether it has a place in a journal
+   * @param leads whether it is the leader there, and most voters answer it
    * @param running whether that journal has a running group
    * @param retiring whether it wants to be removed from the voters, so that it can exit
    */
@@ -40,7 +41,7 @@ public sealed interface NodeMessage {
       HostPort address,
       List<HostPort> listed,
       boolean holdsJournal,
-      boolean hasLeader,
+      boolean leads,
       boolean running,
       boolean retiring,
       ElectionResult latest)

@@ -62,8 +62,8 @@ final class StandaloneElectionPolicy implements ElectionPolicy {
       LOG.warn("The coordinators cannot work together, since {}", describeAbsence());
     }
     if (!missing().isEmpty()
-        || (replica != null && replica.hasLeader())
-        || others.stream().anyMatch(peer -> peer.presence().hasLeader())) {
+        || (replica != null && replica.leads())
+        || others.stream().anyMatch(peer -> peer.presence().leads())) {
       leaderlessSinceNs = -1;
       return JournalAction.NONE;
     }
