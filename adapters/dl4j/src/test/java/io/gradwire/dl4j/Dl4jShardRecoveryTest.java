@@ -83,7 +83,8 @@ class Dl4jShardRecoveryTest {
                     }
                     net.fit(Dl4jTestModels.batch((int) batch[0], batch.length));
                     Arrays.stream(batch).forEach(kept::add);
-                    if (replica.step() < before) {
+                    // The survivors may find the loss in the first step after the save.
+                    if (replica.step() <= before) {
                       kept.subList(saved, kept.size()).clear();
                     } else if (replica.step() == 2) {
                       replica.save(folder);
