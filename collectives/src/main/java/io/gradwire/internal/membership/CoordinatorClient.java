@@ -1,8 +1,6 @@
 package io.gradwire.internal.membership;
 
 import io.gradwire.GradwireException;
-import io.gradwire.GroupLostException;
-import io.gradwire.MismatchException;
 import io.gradwire.internal.membership.CoordinatorMessage.DeferredJoin;
 import io.gradwire.internal.membership.CoordinatorMessage.Join;
 import io.gradwire.internal.membership.CoordinatorMessage.Leave;
@@ -22,7 +20,6 @@ import io.gradwire.transport.internal.Reconnector;
 import io.netty.buffer.Unpooled;
 import java.util.List;
 import java.util.function.Supplier;
-import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -64,6 +61,7 @@ public final class CoordinatorClient {
   private final CoordinatorDirectory directory;
   private final CoordinatorSearch search;
   private final CoordinatorOutage outage;
+  private final MembershipRequestStatus status;
   private CoordinatorConnection current = new CoordinatorConnection();
   private @Nullable MembershipView membershipView;
   private @Nullable LinkReport linkReport;
@@ -71,20 +69,12 @@ public final class CoordinatorClient {
   /** The request to join the view or to leave, which is repeated on each new connection. */
   private @Nullable CoordinatorMessage pendingRequest;
 
-  private @Nullable GradwireException failure;
   private Supplier<Progress> progressSource = () -> Progress.NONE;
   private boolean reconnecting;
 
   private boolean closed;
 
   private long nextHeartbeatNs;
-  private long rankTakenDeadlineNs = Long.MAX_VALUE;
-  private String status;
-
-  /** Whether the status is a node's explanation of why there is no coordinator. */
-  private boolean explained;
-
-  private String lastRejection = "";
 
   private CoordinatorClient(
       ProtocolConfig config,
@@ -103,7 +93,7 @@ public final class CoordinatorClient {
     this.directory = directory;
     search = new CoordinatorSearch(directory, environment);
     outage = new CoordinatorOutage(config, environment.nowNs());
-    status = config.coordinatorName(search.address()) + " did not answer";
+    status = new MembershipRequestStatus(config, search);
     reconnector = environment.newReconnector(this::dial);
   }
 
@@ -151,10 +141,6 @@ public final class CoordinatorClient {
     return config.groupConfig().isSubgroup() || search.mayDialTwice();
   }
 
-  private String coordinatorName() {
-    return config.coordinatorName(search.address());
-  }
-
   private Join joinMessage() {
     ElectionResult latest = directory.latest();
     return new Join(
@@ -179,9 +165,7 @@ public final class CoordinatorClient {
    */
   public void tick(Supplier<Progress> progress) {
     progressSource = progress;
-    if (failure != null) {
-      throw failure;
-    }
+    status.throwIfFailed();
     if (isReachable() && membershipView == null) {
       // Only the client of a group of one is admitted before it has a view.
       membershipView = new MembershipView(1, List.of(self));
@@ -194,7 +178,7 @@ public final class CoordinatorClient {
     outage.tick(
         nowNs,
         isReachable() || current.waiting,
-        search.hasAlternatives() && membershipView != null ? status : null);
+        search.hasAlternatives() && membershipView != null ? status.text() : null);
     if (nowNs >= nextHeartbeatNs) {
       nextHeartbeatNs = nowNs + Math.min(SECOND_NS, config.peerTimeoutNs() / 4);
       send(progress.get());
@@ -264,12 +248,12 @@ public final class CoordinatorClient {
 
   /** Describes what the worker is waiting for, as a clause for an error message. */
   public String status() {
-    return status;
+    return status.text();
   }
 
   /** Describes a worker that was rejected while the group was forming, or is empty. */
   public String lastRejection() {
-    return lastRejection;
+    return status.lastRejection();
   }
 
   public void close() {
@@ -285,11 +269,7 @@ public final class CoordinatorClient {
     if (message instanceof Waiting waiting) {
       from.waiting = true;
       outage.onAnswer();
-      lastRejection = waiting.lastRejection();
-      status =
-          waiting.absent().stream().map(rank -> "rank " + rank).collect(Collectors.joining(", "))
-              + (waiting.absent().size() == 1 ? " has" : " have")
-              + " not joined";
+      status.onWaiting(waiting);
     } else if (message instanceof ViewUpdate view) {
       if (!from.admitted) {
         // Not earlier, because a coordinator that is recovering its view cannot act on the request.
@@ -300,9 +280,7 @@ public final class CoordinatorClient {
       outage.onAnswer();
       reconnector.resetBackoff();
       search.onAdmitted();
-      explained = false;
-      lastRejection = "";
-      status = coordinatorName() + " has issued no new view";
+      status.onView();
       membershipView =
           new MembershipView(
               view.membershipView().number(),
@@ -314,8 +292,7 @@ public final class CoordinatorClient {
       search.onElected(elected.result());
     } else if (message instanceof CoordinatorMessage.Redirect redirect) {
       search.onRedirect(redirect);
-      explained = !redirect.reason().isEmpty();
-      status = explained ? redirect.reason() : status;
+      status.onRedirect(redirect.reason());
       reconnector.abort();
       current = new CoordinatorConnection();
     } else if (message instanceof Reply reply) {
@@ -343,49 +320,18 @@ public final class CoordinatorClient {
   }
 
   private void handleReply(Reply reply) {
-    String reason = reply.reason();
+    status.onReply(reply, environment.nowNs());
     switch (reply.decision()) {
-      case REFUSED -> failure = new MismatchException("cannot join: " + reason);
-      case ENDED ->
-          failure =
-              new GroupLostException(
-                  "cannot join: "
-                      + coordinatorName()
-                      + " "
-                      + reason
-                      + (config.groupConfig().isSubgroup()
-                          ? "; see the other ranks' logs for the cause"
-                          : "; start all ranks again to run another"));
-      case REVOKED -> failure = revokedError(coordinatorName() + " " + reason);
-      case EVICTED -> listener.onEvicted(reason);
-      case BUSY -> retryJoin(coordinatorName() + " " + reason);
-      case TAKEN -> {
-        // If the rank's holder has died silently, it is evicted within the peer timeout.
-        rankTakenDeadlineNs =
-            Math.min(
-                rankTakenDeadlineNs, environment.nowNs() + config.peerTimeoutNs() + 2 * SECOND_NS);
-        if (environment.nowNs() >= rankTakenDeadlineNs) {
-          failure = new MismatchException("cannot join: " + reason);
-        }
-        retryJoin(reason);
+      case EVICTED -> listener.onEvicted(reply.reason());
+      case BUSY, TAKEN -> {
+        reconnecting = false;
+        reconnector.abort();
+        current = new CoordinatorConnection();
       }
-      case SEND_VIEW -> {
-        status = coordinatorName() + " has lost its view file, and waits to hear from every member";
-        send(membershipView == null ? null : new ViewUpdate(membershipView, WaitingList.EMPTY));
-      }
+      case SEND_VIEW ->
+          send(membershipView == null ? null : new ViewUpdate(membershipView, WaitingList.EMPTY));
+      case REFUSED, ENDED, REVOKED -> {}
     }
-  }
-
-  /** This is not a {@link MismatchException}, which would end the job for the others too. */
-  private static GroupLostException revokedError(String cause) {
-    return new GroupLostException("this worker is out of the group: " + cause);
-  }
-
-  private void retryJoin(String why) {
-    status = why;
-    reconnecting = false;
-    reconnector.abort();
-    current = new CoordinatorConnection();
   }
 
   private List<MemberInfo> withDialableAddresses(List<MemberInfo> workers) {
@@ -417,7 +363,7 @@ public final class CoordinatorClient {
       try (message) {
         handleMessage(CoordinatorMessage.decode(message.bytes()), this);
       } catch (MalformedMessageException e) {
-        failure = new GroupLostException(coordinatorName() + " " + e.messageWithRemedy());
+        status.onMalformed(e);
       }
     }
 
@@ -441,31 +387,14 @@ public final class CoordinatorClient {
       }
       // After rank 0 has closed gracefully, whatever listens on its port belongs to another group.
       closed |= admitted && config.embedded() && closeReason == CloseReason.GOODBYE;
-      String before = status;
-      // What a living voter has said explains more than a dead one's silence.
-      status = explained && !isGone() ? status : coordinatorName() + " " + reason;
-      boolean coordinatorGone = config.embedded() && isGone() && !gotReply;
-      boolean denied =
-          (closeReason == CloseReason.INCOMPATIBLE || closeReason == CloseReason.DENIED)
-              && search.onDenied();
-      if (denied && membershipView == null) {
-        failure = new MismatchException("cannot join: " + status);
-      } else if (denied && closeReason == CloseReason.DENIED) {
-        failure = revokedError(status);
-      } else if (config.groupConfig().isSubgroup()
-          && membershipView == null
-          && mayFormGroup
-          && coordinatorGone) {
-        // The world has formed, so rank 0 has already started and is now gone.
-        failure =
-            new GroupLostException(
-                "the group did not form: "
-                    + status
-                    + "; keep that worker open until the groups have formed, as a barrier does, or"
-                    + " set GRADWIRE_COORDINATOR");
-      } else if (waiting && coordinatorGone) {
-        status += ", while " + before;
-        failure = config.joinFailure(status, lastRejection);
+      String before = status.text();
+      status.onClosed(closeReason, reason, membershipView != null);
+      if (!config.embedded() || !isGone() || gotReply) {
+        return;
+      } else if (config.groupConfig().isSubgroup() && membershipView == null && mayFormGroup) {
+        status.onRankZeroGoneBeforeSubgroup();
+      } else if (waiting) {
+        status.onRankZeroGoneWhile(before);
       }
     }
   }

@@ -37,7 +37,8 @@ final class SweepFolder implements AutoCloseable {
   private static final String SETTING_PREFIX = "setting ";
   private static final Pattern LOCAL_SPEC = Pattern.compile("(local|diloco):[-\\w=.,]+");
   private static final List<String> FIRST_RELEASE_DEFAULTS =
-      List.of("every=1", "density=0.002", "bits=4", "keep=1", "decay=1", "overlap=true", "rate=1.4");
+      List.of(
+          "every=1", "density=0.002", "bits=4", "keep=1", "decay=1", "overlap=true", "rate=1.4");
 
   private final Path folder;
   private final Map<String, String> settings;
@@ -137,7 +138,9 @@ final class SweepFolder implements AutoCloseable {
         .replaceAll(
             spec -> {
               String text =
-                  spec.group().replaceAll("(saving|merged|select|warmup|lead|drift|window|bound)=[^,]*,", "");
+                  spec.group()
+                      .replaceAll(
+                          "(saving|merged|select|warmup|lead|drift|window|bound)=[^,]*,", "");
               for (String option : FIRST_RELEASE_DEFAULTS) {
                 text = text.replace(option.replaceAll("=.*", "=auto"), option);
               }
