@@ -172,6 +172,48 @@ class DataAssignmentTest {
     assertThat(idsOf(0, all)).isEqualTo(allOf(SIZE));
   }
 
+  /** The first worker is below the minimum until the joiner has come. */
+  @Test
+  void aWorkerJoinsAGroupThatHasLeftACheckpointsAssignmentForShardsOfItsOwn() throws Exception {
+    resumeUntil(1, "none", "run", 7);
+
+    try (ElasticGroup group = new ElasticGroup(3, 2)) {
+      List<float[]> weights =
+          group.run(
+              world ->
+                  world.rank() == 0
+                      ? trainOwnShard(world, () -> {})
+                      : leaveAndReplaceRankOne(group, world));
+
+      assertThat(weights.get(1)).isEqualTo(weights.get(0));
+    }
+  }
+
+  private float[] leaveAndReplaceRankOne(ElasticGroup group, Communicator world) throws Exception {
+    Runnable die =
+        () -> {
+          group.kill(world);
+          throw new CancellationException();
+        };
+    assertThatThrownBy(() -> trainOwnShard(world, die)).isInstanceOf(CancellationException.class);
+    return world.rank() == 1
+        ? group.start(1, late -> trainOwnShard(late, () -> {})).get()
+        : new float[0];
+  }
+
+  private float[] trainOwnShard(Communicator world, Runnable afterStep) {
+    SampleRecordingModel model = new SampleRecordingModel();
+    try (ReplicaDriver replica = open(world, model, "none")) {
+      replica.resume(folder.resolve("run0"));
+      while (replica.step() < 100) {
+        model.backward(new long[] {world.rank()});
+        replica.onBatch(1);
+        afterStep.run();
+      }
+    }
+    return model.weights;
+  }
+
   @Test
   void aCheckpointFromMidEpochRefusesAnotherDataSet() {
     resumeUntil(1, "none", "run", 7);

@@ -26,6 +26,8 @@ import org.jspecify.annotations.Nullable;
  * <pre>
  * | an epoch i64 | the step at which it began i64 | the schedule, if there is one |
  * </pre>
+ *
+ * <p>A join ticket begins with one more byte, which is 1 if the group trains by that schedule.
  */
 public final class SampleTracker implements TrainedSampleCounter {
   private final int rank;
@@ -276,20 +278,26 @@ public final class SampleTracker implements TrainedSampleCounter {
   }
 
   @Override
-  public byte[] ticket() {
-    return encode();
+  public synchronized byte[] ticket() {
+    byte[] position = encode();
+    return ByteBuffer.allocate(1 + position.length)
+        .put((byte) (isShared() ? 1 : 0))
+        .put(position)
+        .array();
   }
 
   @Override
   public synchronized void applyTicket(byte[] ticket) {
     WireReader in = WireReader.of(ticket);
+    boolean shared = in.readBoolean();
     knownEpoch = in.readLong();
     firstStepOfEpoch = in.readLong();
-    SampleSchedule group = readSchedule(in);
+    SampleSchedule position = readSchedule(in);
+    SampleSchedule group = shared ? position : null;
     if (plan != null && schedule != null) {
       requireSamePlan(plan, group);
     }
-    saved = null;
+    saved = shared ? null : position;
     // Its rank's queue is that of the member it replaces, so it takes no batch before a round.
     // Invariant: a joiner takes the group's position in the data.
     replace(group, true);
