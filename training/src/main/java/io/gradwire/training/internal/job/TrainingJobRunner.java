@@ -117,11 +117,23 @@ public final class TrainingJobRunner {
     }
   }
 
+  private AssignedBatches assignData(Replica replica) {
+    return (AssignedBatches) replica.assignData(samples, options.batchSize(), options.seed());
+  }
+
+  /** A save after the last batch has the final weights, but has not counted the epoch. */
+  private boolean isTrained(Replica replica, AssignedBatches data) {
+    return replica.epoch() + (data.isEpochTrained() ? 1 : 0) >= options.epochs();
+  }
+
   private void trainEpochs(Communicator world, Replica replica, ShutdownHandover handover)
       throws IOException {
-    AssignedBatches data =
-        (AssignedBatches) replica.assignData(samples, options.batchSize(), options.seed());
+    AssignedBatches data = assignData(replica);
     boolean resumed = replica.resume(folder);
+    // The export is never overwritten, so what this run trained would be lost.
+    if (export.isDone() && !world.view().isJoining() && !(resumed && isTrained(replica, data))) {
+      throw noFinalCheckpoint(resumed ? describeEarlier(replica) : "there is none");
+    }
     if (!resumed && replica.epoch() >= options.epochs()) {
       throw new IllegalArgumentException(
           String.format(
@@ -215,15 +227,27 @@ public final class TrainingJobRunner {
             Map.of("GRADWIRE_JOB", job.transport().job()), Map.of(SettingKey.WORLD_SIZE, "1"));
     try (Communicator world = GroupCommunicator.alone(alone);
         AttachedModel model = new AttachedModel(loop, loop.open(world, replicaOptions(job)))) {
-      model.replica.restore(folder);
+      Replica replica = model.replica;
+      replica.restore(folder);
+      if (replica.epoch() < options.epochs() && !isTrained(replica, assignData(replica))) {
+        throw new CheckpointException(describeEarlier(replica));
+      }
     } catch (CheckpointException e) {
-      throw new CheckpointException(
-          String.format(
-              Locale.ROOT,
-              "%s shows that this job has finished, but its last checkpoint cannot be loaded (%s);"
-                  + " use the exported model, or give a new job another folder",
-              export.evidence(),
-              e.getMessage()));
+      throw noFinalCheckpoint(e.getMessage());
     }
+  }
+
+  private static String describeEarlier(Replica replica) {
+    return "the newest one is from step " + replica.step() + ", before the end";
+  }
+
+  private CheckpointException noFinalCheckpoint(@Nullable String reason) {
+    return new CheckpointException(
+        String.format(
+            Locale.ROOT,
+            "%s shows that this job has finished, but its last checkpoint cannot be loaded (%s);"
+                + " use the exported model, or give a new job another folder",
+            export.evidence(),
+            reason));
   }
 }

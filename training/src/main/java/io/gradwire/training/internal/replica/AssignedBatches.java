@@ -87,6 +87,11 @@ public final class AssignedBatches implements DataAssignment {
     return plan.batchSize();
   }
 
+  /** Whether the group has trained on all samples of an epoch that it has yet to count. */
+  public boolean isEpochTrained() {
+    return model.samples().isEpochTrained();
+  }
+
   void onBatchTrained() {
     if (pending) {
       source.onBatchTrained();

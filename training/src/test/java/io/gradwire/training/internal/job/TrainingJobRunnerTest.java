@@ -9,6 +9,7 @@ import io.gradwire.Communicator;
 import io.gradwire.ElasticGroup;
 import io.gradwire.GroupLostException;
 import io.gradwire.LocalGroup;
+import io.gradwire.compress.CheckpointException;
 import io.gradwire.training.SampleRecordingModel;
 import io.gradwire.training.TrainingOptions;
 import io.gradwire.training.adapter.TrainingLoop;
@@ -180,6 +181,54 @@ class TrainingJobRunnerTest {
       assertThat(idsOf(0, models(workers))).isEqualTo(allOf(SIZE));
       assertOneExportOf(workers.subList(1, 3));
     }
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"dgc", "local"})
+  void aJobWhoseWorkersAreAllStoppedAtOnceLosesNoBatch(String spec) throws Exception {
+    List<Worker> workers = new ArrayList<>();
+    try (ElasticGroup group = new ElasticGroup(3, 2)) {
+      workers.addAll(
+          group.run(world -> new Worker().stoppedAt(3, options(spec).communicator(world))));
+    }
+    Worker alone = new Worker().run(options(spec));
+    workers.add(alone);
+
+    assertThat(idsOf(0, models(workers))).isEqualTo(allOf(SIZE));
+    assertOneExportOf(List.of(alone));
+  }
+
+  @Test
+  void aFinishedJobTrainsOnWhenItIsGivenMoreEpochs() throws IOException {
+    new Worker().run(options("local").epochs(1));
+    Worker again = new Worker().run(options("local"));
+
+    assertThat(idsOf(0, List.of(again.model))).isEmpty();
+    assertThat(idsOf(1, List.of(again.model))).isEqualTo(allOf(SIZE));
+    assertThat(namesWith("model-epoch", folder))
+        .containsExactlyInAnyOrder("model-epoch-1", "model-epoch-2");
+  }
+
+  @Test
+  void aGivenGroupDoesNotTrainAModelThatAnOldExportWouldHide() throws IOException {
+    Files.createDirectory(folder.resolve("model-epoch-2"));
+
+    LocalGroup.run(
+        1,
+        world ->
+            assertThatThrownBy(() -> new Worker().run(options("local").communicator(world)))
+                .isInstanceOf(CheckpointException.class)
+                .hasMessageContainingAll("model-epoch-2", "there is none", "another folder"));
+  }
+
+  @Test
+  void anEarlierCheckpointDoesNotPassForTheFinalWeights() throws IOException {
+    new Worker().run(options("local").epochs(1));
+    Files.createFile(folder.resolve("model-epoch-2.exported-elsewhere"));
+
+    assertThatThrownBy(() -> new Worker().run(options("local")))
+        .isInstanceOf(CheckpointException.class)
+        .hasMessageContainingAll("step 38, before the end", "use the exported model");
   }
 
   private static Worker failingWithTheGroup(TrainingOptions options, Communicator world) {
