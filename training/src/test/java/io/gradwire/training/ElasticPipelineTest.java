@@ -9,6 +9,8 @@ import io.gradwire.Communicator;
 import io.gradwire.ElasticGroup;
 import io.gradwire.GroupLostException;
 import io.gradwire.LocalGroup;
+import io.gradwire.internal.group.WorkerContext;
+import io.gradwire.internal.telemetry.TrainingMeter;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -206,6 +208,46 @@ class ElasticPipelineTest {
     assertThat(missing).containsExactlyInAnyOrder(List.of(), List.of(victim / 2));
   }
 
+  /** Below their minimum, the others wait in the call after the epoch until the worker comes. */
+  @ParameterizedTest
+  @CsvSource({"true, 2", "false, 1"})
+  void aReplacementWithAssignedBatchesMayEnterJustAfterAnEpoch(
+      boolean saves, int epochs, @TempDir Path folder) throws Exception {
+    try (ElasticGroup group = new ElasticGroup(4, 3, Map.of("GRADWIRE_JOIN_TIMEOUT", "30s"))) {
+      CountDownLatch killed = new CountDownLatch(2);
+      ElasticGroup.ReplacedWork<Long> work =
+          (world, isReplacement) -> {
+            try (Pipeline<float[][]> pipeline = new LinearStage().open(world, TWO)) {
+              DataAssignment data = pipeline.assignData(16, 4, 1);
+              while (pipeline.epoch() < epochs) {
+                data.forEach(batch -> train(pipeline, batch));
+                if (!isReplacement && pipeline.replica() == 1) {
+                  throw new KilledWorker(group, world);
+                }
+                if (saves) {
+                  pipeline.save(folder);
+                }
+              }
+              return pipeline.step();
+            }
+          };
+      List<Long> steps =
+          group.run(
+              world -> {
+                try {
+                  return work.run(world, false);
+                } catch (KilledWorker e) {
+                  killed.countDown();
+                  killed.await();
+                  return world.rank() == 2
+                      ? group.start(2, late -> work.run(late, true)).get()
+                      : -1L;
+                }
+              });
+      assertThat(steps.subList(0, 3)).containsOnly(2L * epochs);
+    }
+  }
+
   @ParameterizedTest(name = "{0}")
   @CsvSource({
     "no replica is whole, 2, 0, 3",
@@ -254,6 +296,41 @@ class ElasticPipelineTest {
     }
   }
 
+  /** No other replica is whole, so the job would otherwise count its epochs without training. */
+  @Test
+  void aReplacementWithOtherSamplesFailsAndMakesWayForAnother() throws Exception {
+    try (ElasticGroup group = new ElasticGroup(4, 2)) {
+      List<Long> epochs =
+          group.run(
+              world -> {
+                if (world.rank() == 1 || world.rank() == 2) {
+                  return trainThreeEpochs(world, world.rank() / 2);
+                }
+                try (Pipeline<float[][]> pipeline = new LinearStage().open(world, TWO)) {
+                  trainUntil(pipeline, 1);
+                  group.kill(world);
+                }
+                if (world.rank() == 0) {
+                  return 0L;
+                }
+                assertThatThrownBy(group.start(3, late -> trainThreeEpochs(late, 7))::get)
+                    .hasMessageContainingAll("in two epochs", "by step() or epoch()");
+                return group.start(3, late -> trainThreeEpochs(late, 1)).get();
+              });
+      assertThat(epochs).containsExactly(0L, 3L, 3L, 3L);
+    }
+  }
+
+  private static long trainThreeEpochs(Communicator world, int shard) {
+    try (Pipeline<float[][]> pipeline = new LinearStage().open(world, TWO)) {
+      while (pipeline.epoch() < 3) {
+        batches(shard, pipeline.epoch()).forEach(batch -> train(pipeline, batch));
+        pipeline.endEpoch();
+      }
+      return pipeline.epoch();
+    }
+  }
+
   @Test
   void aStageThatHasFinishedABatchUsesItsGradientThoughAnotherStageIsLost() throws Exception {
     List<float[]> weights;
@@ -275,6 +352,8 @@ class ElasticPipelineTest {
                   assertThat(pipeline.lastRound().orElseThrow().contributors())
                       .hasSize(1 + pipeline.stage());
                   trainUntil(pipeline, 30);
+                  TrainingMeter meter = WorkerContext.of(world).telemetry().observers().training();
+                  assertThat(meter.progress().step()).isEqualTo(30);
                   assertThat(pipeline.lastRound().orElseThrow().contributors()).containsExactly(0);
                   assertThat(pipeline.isReplicaRunning()).isEqualTo(pipeline.replica() == 0);
                   float[][] rows = rows(new long[] {0});

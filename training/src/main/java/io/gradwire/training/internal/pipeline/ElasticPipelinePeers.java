@@ -191,6 +191,7 @@ final class ElasticPipelinePeers<T> implements PipelinePeers<T> {
     stage.discardGradient();
     ((ReducerStrategy) replica().strategy()).stepWithoutBatch();
     stage.discardGradient();
+    replica().progress().onPosition(replica().step(), replica().epoch());
   }
 
   @Override
@@ -391,6 +392,11 @@ final class ElasticPipelinePeers<T> implements PipelinePeers<T> {
   @Override
   public void onEpochRead(long epoch) {
     skipper.onEpochRead(epoch);
+  }
+
+  @Override
+  public boolean seeksCallAfterEpoch() {
+    return !isInStep && skipper.seeksCallAfterEpoch();
   }
 
   @Override

@@ -37,6 +37,12 @@ final class PipelineCallSkipper {
   private boolean searching;
   private long searchStartNs;
 
+  /** Whether the program has once reached an epoch's end without meeting its replica's batch. */
+  private boolean hasMissedEpoch;
+
+  /** The batches that this epoch of the program has left out in search of another kind of call. */
+  private int batchesPassed;
+
   PipelineCallSkipper(StageCoordinates coordinates, WorkerSettings settings) {
     this.coordinates = coordinates;
     this.settings = settings;
@@ -74,6 +80,16 @@ final class PipelineCallSkipper {
   /** The program has reached a call of the other workers, or waits for them in one. */
   void onReached() {
     searching = false;
+    batchesPassed = 0;
+  }
+
+  /**
+   * Whether the call to reach must come after the program's loop over the batches, since a whole
+   * turn of that loop has not made it. Assigned batches follow the step, which stands still until
+   * then, so they would never run out.
+   */
+  boolean seeksCallAfterEpoch() {
+    return batchesPassed >= 2;
   }
 
   /** Whether a call should return at once. */
@@ -87,16 +103,31 @@ final class PipelineCallSkipper {
             : call.equals(target);
     long nowNs = System.nanoTime();
     if (!reached && nowNs - searchStartNs > settings.joinTimeout().toNanos()) {
-      throw new MismatchException(
-          String.format(
-              Locale.ROOT,
-              "%s has joined the running pipeline, but in %s its program has not come to the call"
-                  + " and samples of the other workers; choose each batch by step() or epoch(), as"
-                  + " by shuffling with the epoch as the seed",
-              coordinates,
-              UnitParser.format(settings.joinTimeout())));
+      throw notReachedIn(UnitParser.format(settings.joinTimeout()));
     }
     return !reached && nowNs - pauseStartNs < maxPauseNs && leavesOut(call, groupEpoch);
+  }
+
+  private MismatchException notReachedIn(String span) {
+    return new MismatchException(
+        String.format(
+            Locale.ROOT,
+            "%s has joined the running pipeline, but in %s its program has not come to the call"
+                + " and samples of the other workers; choose each batch by step() or epoch(), as"
+                + " by shuffling with the epoch as the seed",
+            coordinates,
+            span));
+  }
+
+  /** The first epoch may have been an old one, but the program began the second with the others. */
+  private void onEpochSearched() {
+    if (target != null && target.is(Operation.TRAIN)) {
+      if (hasMissedEpoch) {
+        throw notReachedIn("two epochs");
+      }
+      hasMissedEpoch = true;
+      target = null;
+    }
   }
 
   /**
@@ -107,10 +138,15 @@ final class PipelineCallSkipper {
     if (call.is(Operation.END_EPOCH)) {
       boolean othersTrain = !skipping || target == null || target.is(Operation.TRAIN);
       if (othersTrain && !isInOldEpoch(groupEpoch)) {
+        onEpochSearched();
         onReached();
         return false;
       }
       programEpoch = UNKNOWN;
+      batchesPassed = 0;
+    } else if (call.is(Operation.TRAIN)) {
+      boolean seeksOtherCall = skipping && target != null && !target.is(Operation.TRAIN);
+      batchesPassed = seeksOtherCall ? batchesPassed + 1 : 0;
     }
     return !call.is(Operation.CLOSE);
   }

@@ -62,6 +62,11 @@ interface PipelinePeers<T> extends AutoCloseable {
   /** Called when the program has read the epoch. */
   default void onEpochRead(long epoch) {}
 
+  /** Whether a new worker must end its pass over the assigned batches to reach the others. */
+  default boolean seeksCallAfterEpoch() {
+    return false;
+  }
+
   boolean isIntact();
 
   /** Ends every wait of the other workers for this one, and tells them the cause. */

@@ -286,7 +286,8 @@ public final class PipelineWorker<T> implements Pipeline<T> {
 
   @Override
   public DataAssignment assignData(long size, int batchSize, long seed) {
-    return replica.assignStageData(this, size, batchSize, seed, this::endEpoch);
+    return replica.assignStageData(
+        this, size, batchSize, seed, peers::seeksCallAfterEpoch, this::endEpoch);
   }
 
   @Override
@@ -348,8 +349,7 @@ public final class PipelineWorker<T> implements Pipeline<T> {
               peers.flush();
               strategy.awaitExchange();
               // A replica that still trains waits in its stage's group, and would never reach a
-              // call in
-              // the group of all workers. So detect the mismatch here.
+              // call in the group of all workers. So detect the mismatch here.
               peers
                   .stageReplicas()
                   .gather(

@@ -20,6 +20,7 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.Locale;
 import java.util.Optional;
+import java.util.function.BooleanSupplier;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 
@@ -118,6 +119,7 @@ public final class DefaultReplica implements ReplicaDriver {
           this,
           plan,
           false,
+          () -> false,
           () -> {
             strategy.sync(true);
             countAssignedEpoch();
@@ -137,16 +139,23 @@ public final class DefaultReplica implements ReplicaDriver {
    * Like {@link #assignData}, for a stage of a pipeline. Its replica keeps its samples, and the
    * step alone decides each batch.
    *
+   * @param endsEarly whether to hand out no more batches before {@code endEpoch}
    * @param endEpoch ends an epoch on all stages
    */
   public AssignedBatches assignStageData(
-      Replica pipeline, long size, int batchSize, long seed, Runnable endEpoch) {
+      Replica pipeline,
+      long size,
+      int batchSize,
+      long seed,
+      BooleanSupplier endsEarly,
+      Runnable endEpoch) {
     SamplePlan plan = plan(size, batchSize, seed);
     model.samples().keepShards(plan, false);
     return assignShard(
         pipeline,
         plan,
         true,
+        endsEarly,
         () -> {
           requireNonNull(assignment).setEpochStarted(true);
           endEpoch.run();
@@ -154,11 +163,18 @@ public final class DefaultReplica implements ReplicaDriver {
   }
 
   private AssignedBatches assignShard(
-      Replica owner, SamplePlan plan, boolean followsSteps, Runnable endEpoch) {
+      Replica owner,
+      SamplePlan plan,
+      boolean followsSteps,
+      BooleanSupplier endsEarly,
+      Runnable endEpoch) {
     FixedShard shard = new FixedShard(plan, model.samples().rank(), settings.size());
     assignment =
         new AssignedBatches(
-            owner, model, plan, new FixedBatchSource(model, shard, followsSteps, endEpoch));
+            owner,
+            model,
+            plan,
+            new FixedBatchSource(model, shard, followsSteps, endsEarly, endEpoch));
     return assignment;
   }
 

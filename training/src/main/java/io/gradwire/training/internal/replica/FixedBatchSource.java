@@ -3,6 +3,7 @@ package io.gradwire.training.internal.replica;
 import io.gradwire.training.internal.data.FixedShard;
 import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.replica.SyncStrategy.IdleOutcome;
+import java.util.function.BooleanSupplier;
 
 /**
  * The batches of a worker that keeps its samples from epoch to epoch. A worker that resumes or
@@ -12,6 +13,7 @@ final class FixedBatchSource implements AssignedBatches.BatchSource {
   private final ModelState model;
   private final FixedShard shard;
   private final boolean followsSteps;
+  private final BooleanSupplier endsEarly;
   private final Runnable endEpoch;
   private long nextBatch;
   private long epoch = -1;
@@ -23,11 +25,18 @@ final class FixedBatchSource implements AssignedBatches.BatchSource {
    * @param followsSteps whether the step alone decides each batch, as it must for the stages of a
    *     pipeline to agree. Otherwise batches are counted, since a step may also be another
    *     worker's.
+   * @param endsEarly whether to hand out no more batches before {@code endEpoch}
    */
-  FixedBatchSource(ModelState model, FixedShard shard, boolean followsSteps, Runnable endEpoch) {
+  FixedBatchSource(
+      ModelState model,
+      FixedShard shard,
+      boolean followsSteps,
+      BooleanSupplier endsEarly,
+      Runnable endEpoch) {
     this.model = model;
     this.shard = shard;
     this.followsSteps = followsSteps;
+    this.endsEarly = endsEarly;
     this.endEpoch = endEpoch;
   }
 
@@ -41,7 +50,7 @@ final class FixedBatchSource implements AssignedBatches.BatchSource {
               + model.batches();
       markCurrent();
     }
-    return shard.batch(epoch, nextBatch);
+    return endsEarly.getAsBoolean() ? new long[0] : shard.batch(epoch, nextBatch);
   }
 
   @Override
