@@ -116,7 +116,21 @@ final class JournalReplica implements Transport {
       lostLeader = null;
     }
     node.handle(RaftMessageConverter.fromWire(GROUP, from, message));
+    if (kind == RaftWireMessage.Kind.PRE_VOTE_RESPONSE && message.term() > term() + 1) {
+      adoptTerm(from, message.term());
+    }
     scheduler.runReadyTasks();
+  }
+
+  /**
+   * A voter refuses a pre-vote for a term before its own, and MicroRaft ignores the term in that
+   * refusal. If that voter's log is behind, nobody could then be elected. A request for a vote with
+   * an empty log is always refused, and makes MicroRaft adopt its term.
+   */
+  private void adoptTerm(Voter from, int term) {
+    RaftWireMessage request =
+        new RaftWireMessage(RaftWireMessage.Kind.VOTE_REQUEST, term, 0, 0, 0, false, 0, List.of());
+    node.handle(RaftMessageConverter.fromWire(GROUP, from, request));
   }
 
   /** Runs what the calls since the last time have queued. */

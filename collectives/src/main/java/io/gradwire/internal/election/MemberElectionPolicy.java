@@ -41,12 +41,18 @@ final class MemberElectionPolicy implements ElectionPolicy {
   @Override
   public JournalAction tick(@Nullable JournalReplica replica, @Nullable Coordinator coordinator) {
     CoordinatorDirectory directory = context.directory();
-    boolean formed = replica != null && (replica.journal.hasFormed() || directory.isBound());
+    boolean formed = replica != null && replica.journal.hasFormed();
     if (!settings.isHome()) {
       if (replica != null && replica.journal.isRunning()) {
         context.links().keepOpen(OutgoingNodeLinks.anyNodeAt(directory.home()));
       }
       return JournalAction.NONE;
+    }
+    if (directory.isBound()
+        && replica != null
+        && replica.journalId != directory.latest().journal()) {
+      // This worker has found the running job before its voters have dialled.
+      return JournalAction.ABANDON;
     }
     if (formed || directory.isBound()) {
       boolean ended =

@@ -184,8 +184,15 @@ final class SimGroupChecker {
       // that finds a coordinator without its view file, because the simulation does not let that
       // form a second group.
       boolean late =
-          (complete || faults.hasLostViewFile())
-              && error.matches(".*(cannot join|did not form|has ended without).*");
+          (complete || faults.hasLostViewFile()) && error.matches(".*(cannot join|did not form).*");
+      // While it was cut off and evicted, the voters that it knew may all have gone.
+      if (error.matches(
+              ".*(could coordinate|no coordinator can be elected|bring the coordinator back).*")
+          && config.placement() == ProtocolConfig.Placement.MEMBERS
+          && view != null
+          && !worker.isIn(view)) {
+        allowEarlyStop("an evicted worker could not find the job again");
+      }
       check(
           late || excused || earlyStopReason != null,
           "a worker failed for no good reason: %s",

@@ -10,6 +10,8 @@ import java.util.SplittableRandom;
 import java.util.stream.LongStream;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 class CollectivesSimulationTest {
   private static void assertKeptEveryPromise(List<ScheduleResult> scheduleResults) {
@@ -95,6 +97,19 @@ class CollectivesSimulationTest {
     assertThat(result.violation()).isNull();
     assertThat(result.stoppedBy()).isNull();
     assertThat(result.changes()).isGreaterThan(2);
+  }
+
+  /**
+   * In the first, a restarted rank 0 joins the running job before its voters dial it. In the
+   * second, a voter with a short log is at a higher term than the only others that are left.
+   */
+  @ParameterizedTest
+  @ValueSource(longs = {9031, 22_700})
+  void rareElectionsEndWithACoordinator(long seed) {
+    ScheduleResult result = COLLECTIVES.run(seed);
+
+    assertKeptEveryPromise(List.of(result));
+    assertThat(result.stoppedBy()).isNull();
   }
 
   @Test
