@@ -8,6 +8,7 @@ import io.gradwire.ElasticGroup;
 import io.gradwire.training.DataAssignment;
 import io.gradwire.training.Replica;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -40,7 +41,8 @@ class Dl4jShardRecoveryTest {
               while (replica.epoch() < 3) {
                 if (world.rank() == 0 && replica.epoch() == 1) {
                   net.fit(batches.get(0));
-                  group.kill(world);
+                  // Unlike a crash, this waits until the others have finished that step too.
+                  world.leave(Duration.ofMinutes(1));
                   return closeKilled(replica);
                 }
                 net.fit(Dl4jTestModels.iterator(batches));
